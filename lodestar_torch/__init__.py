@@ -1,0 +1,41 @@
+"""Hugging Face's exact BERT token ids as padded PyTorch tensors, on CPU and CUDA.
+
+tok = lodestar_torch.BertTokenizer.from_pretrained("google-bert/bert-base-uncased")
+model(**tok(texts, max_length=128))
+"""
+
+from .batch.batch import Batch, Ragged, Span
+from .text.pre_tokenizer import PreTokenizer
+from .tokenizers.base import Tokenizer
+from .tokenizers.bert import BertTokenizer
+from .tokenizers.options import BertOptions, WordPieceOptions
+from .tokenizers.single import Prefix, Token, TokenIndex
+from .tokenizers.wordpiece import WordPieceTokenizer
+from .vocab.added import AddedToken
+from .vocab.decode import DecodeResult, OperationStatus
+from .vocab.files import LoadLimits
+from .vocab.wordpiece import WordPieceVocabulary, load_vocab_txt, load_vocab_txt_async
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AddedToken",
+    "Batch",
+    "BertOptions",
+    "BertTokenizer",
+    "DecodeResult",
+    "LoadLimits",
+    "OperationStatus",
+    "PreTokenizer",
+    "Prefix",
+    "Ragged",
+    "Span",
+    "Token",
+    "TokenIndex",
+    "Tokenizer",
+    "WordPieceOptions",
+    "WordPieceTokenizer",
+    "WordPieceVocabulary",
+    "load_vocab_txt",
+    "load_vocab_txt_async",
+]

@@ -1,0 +1,1 @@
+"""Piece ids to rows of tensors."""

@@ -1,0 +1,112 @@
+"""What a tokenizer call returns."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import torch
+
+from ..jit.memory import Int32s, Ints
+from .layout import ABSENT
+
+
+class Ragged(NamedTuple):
+    """Rows without padding: row i is `ids[bounds[i] : bounds[i + 1]]`."""
+
+    ids: torch.Tensor
+    bounds: torch.Tensor
+
+
+class Alignment(NamedTuple):
+    """Where each position came from. It stays on the CPU, where look-ups are made."""
+
+    offsets: Ints
+    word_ids: Int32s
+    sequence_ids: Int32s
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class Batch(dict[str, Any]):
+    """A dict of tensors, ready for `model(**batch)`, whose keys are also attributes."""
+
+    alignment: Alignment | None = None
+    spelling: Any = None  # turns ids into pieces, for the notebook display
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"this batch has no {name!r}, only {', '.join(self)}") from None
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """A new batch, with `Tensor.to` applied to every tensor."""
+        return self._mapped(lambda tensor: tensor.to(*args, **kwargs))
+
+    def pin_memory(self) -> Self:
+        return self._mapped(torch.Tensor.pin_memory)
+
+    def copy(self) -> Self:
+        return self._mapped(lambda tensor: tensor)
+
+    def _mapped(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Self:
+        batch = type(self)(
+            {k: change(v) if isinstance(v, torch.Tensor) else v for k, v in self.items()}
+        )
+        vars(batch).update(vars(self))
+        return batch
+
+    def _aligned(self) -> Alignment:
+        if self.alignment is None:
+            raise ValueError(
+                "this batch has no alignment; make it with return_offsets_mapping=True or "
+                "is_split_into_words=True"
+            )
+        return self.alignment
+
+    def word_ids(self, row: int = 0) -> list[int | None]:
+        """The word that each token belongs to; None for template tokens and padding."""
+        return [None if i == ABSENT else i for i in self._aligned().word_ids[row].tolist()]
+
+    def word_ids_tensor(self) -> torch.Tensor:
+        """Every row's word ids, shaped and placed like `input_ids`, with -1 for None."""
+        return torch.from_numpy(self._aligned().word_ids).to(self["input_ids"].device, torch.int64)
+
+    def sequence_ids(self, row: int = 0) -> list[int | None]:
+        """0 over the first text, 1 over the second, and None elsewhere."""
+        return [None if i == ABSENT else i for i in self._aligned().sequence_ids[row].tolist()]
+
+    def char_to_token(
+        self, row_or_char: int, char: int | None = None, sequence_index: int = 0
+    ) -> int | None:
+        """The position of the token that covers a character, if any does.
+
+        As in transformers, one number alone is a character of row 0.
+        """
+        row, char = (0, row_or_char) if char is None else (row_or_char, char)
+        offsets, _, sequence_ids = self._aligned()
+        starts, ends = offsets[row].T
+        covering = (
+            (starts <= char) & (char < ends) & (sequence_ids[row] == sequence_index)
+        ).nonzero()[0]
+        return int(covering[0]) if len(covering) else None
+
+    def token_to_chars(self, row_or_token: int, token: int | None = None) -> Span | None:
+        """The characters of the token at a position; None for template tokens and padding."""
+        row, token = (0, row_or_token) if token is None else (row_or_token, token)
+        offsets, _, sequence_ids = self._aligned()
+        return None if sequence_ids[row, token] == ABSENT else Span(*offsets[row, token].tolist())
+
+    def __repr__(self) -> str:
+        def describe(value: Any) -> str:
+            if isinstance(value, torch.Tensor):
+                return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+            return type(value).__name__
+
+        fields = [f"{name}={describe(value)}" for name, value in self.items()]
+        devices = {str(value.device) for value in self.values() if isinstance(value, torch.Tensor)}
+        return (
+            f"Batch({', '.join(fields)}{''.join(f', on {device}' for device in sorted(devices))})"
+        )

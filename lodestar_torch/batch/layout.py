@@ -1,0 +1,50 @@
+"""What the planner and the fill kernels need to know about the rows of one call.
+
+Every output is a *column*, described by one row of numbers: its padding, its value over the first
+text and over the second, and its value at each of the template's tokens.
+"""
+
+from collections.abc import Sequence
+
+from ..jit.memory import Int32s, Struct
+from ..vocab.template import Frame
+
+LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND = range(3)
+
+PADDING, FIRST_TEXT, SECOND_TEXT, TEMPLATE = range(4)  # the cells of a column
+PER_TOKEN = -2  # over a text: each token brings its own value
+ABSENT = -1  # the word id and sequence id of padding and of template tokens
+
+
+class Layout(Struct):
+    texts_per_row: int
+    budget: int  # the tokens that a row's texts may keep
+    strategy: int
+    cut_left: bool
+    overflow: bool  # what is cut becomes more rows
+    stride: int
+    most_positions: int
+    pad_left: bool
+    before: int  # how many template tokens stand before the first text
+    between: int
+    after: int
+    columns: Int32s
+
+
+def describe_columns(names: Sequence[str], frame: Frame, padding_id: int) -> list[list[int]]:
+    count = len(frame.slots)
+    columns = {
+        "input_ids": [padding_id, PER_TOKEN, PER_TOKEN, *(slot.id for slot in frame.slots)],
+        "attention_mask": [0, 1, 1, *[1] * count],
+        "token_type_ids": [
+            0,
+            frame.first_type,
+            frame.second_type,
+            *(slot.type_id for slot in frame.slots),
+        ],
+        "special_tokens_mask": [1, 0, 0, *[1] * count],
+        "offset_mapping": [0, PER_TOKEN, PER_TOKEN, *[0] * count],
+        "word_ids": [ABSENT, PER_TOKEN, PER_TOKEN, *[ABSENT] * count],
+        "sequence_ids": [ABSENT, 0, 1, *[ABSENT] * count],
+    }
+    return [columns[name] for name in names]

@@ -1,0 +1,169 @@
+"""Turns planned rows into the tensors that the caller gets."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from ..jit.memory import Int64s, Ints
+from ..jit.threads import run_all
+from ..match.choice import CPU
+from .batch import Alignment, Batch, Ragged
+from .fill import IDS, OFFSETS, RAGGED, WORD_IDS, fill_columns
+from .pipeline import too_many_positions
+from .plan import list_rows
+from .request import Request
+from .shares import Share, give_back
+
+_CALLERS_LINE = 4  # warn() < _measure < padded < the tokenizer's call < the caller
+
+
+def _measure(request: Request, shares: list[Share]) -> tuple[int, int]:
+    """The output's rows and width, once they are known to be allowed."""
+    rows, widest = 0, shares[0]
+    for share in shares:
+        rows += share.rows
+        if share.longest > widest.longest:
+            widest = share
+    longest = widest.longest
+    width = max(longest, request.least_width)
+    width += -width % request.multiple
+    if rows * width > request.max_positions:
+        raise too_many_positions(request, rows, width, widest.plan.sample)
+    if not request.pads and any(share.rows and share.plan.shortest < longest for share in shares):
+        raise ValueError(
+            "the rows differ in length, so without padding they make no tensor; leave padding on, or use encode_ragged()"
+        )
+    if longest > request.usual_width:
+        message = f"a row is longer than the model's limit of {request.usual_width} tokens and was left whole; pass max_length or truncation=True to cut it"
+        warnings.warn(message, stacklevel=_CALLERS_LINE)
+    return rows, width
+
+
+def _fill(
+    request: Request, shares: list[Share], width: int, *columns: tuple[int, int, int, Ints]
+) -> None:
+    """Each of `columns` gives the per-token values, the first column, how many, and the output."""
+    at = 0
+    for share in shares:
+        share.at = at
+        at += share.plan.total if width == RAGGED else share.rows * width
+
+    def fill(share: Share) -> None:
+        for column in columns:
+            fill_columns(request.layout, share.plan, share.tokens, *column, share.at, width)
+
+    if len(shares) == 1:
+        fill(shares[0])
+    else:
+        run_all(fill, shares)
+
+
+def _planes(
+    request: Request, shares: list[Share], shape: tuple[int, ...], width: int, device: torch.device
+) -> list[torch.Tensor]:
+    """The first `shape[0]` columns, from one allocation."""
+    if (ids := shares[0].device_ids) is not None:
+        from . import triton_fill
+
+        out = torch.empty(shape, dtype=request.dtype, device=ids.device)
+        triton_fill.fill(request.layout, shares[0].plan, ids, width, [out])
+    elif device is CPU:
+        array = np.empty(shape, request.numpy_dtype)
+        _fill(request, shares, width, (IDS, 0, shape[0], array))
+        return [torch.from_numpy(array[i]) for i in range(shape[0])]
+    else:
+        pinned = device.type == "cuda"
+        out = torch.empty(shape, dtype=request.dtype, device=CPU, pin_memory=pinned)
+        _fill(request, shares, width, (IDS, 0, shape[0], out.numpy()))
+        out = out.to(device, non_blocking=pinned)
+    return list(out.unbind())
+
+
+def _write_into(
+    out: Mapping[str, torch.Tensor],
+    request: Request,
+    shares: list[Share],
+    shape: tuple[int, int],
+    device: torch.device,
+) -> list[torch.Tensor]:
+    targets = [out[name] for name in request.names]
+    if (ids := shares[0].device_ids) is not None:
+        from . import triton_fill
+
+        triton_fill.fill(
+            request.layout, shares[0].plan, ids, shape[1], [target[None] for target in targets]
+        )
+    elif device is CPU:
+        _fill(
+            request,
+            shares,
+            shape[1],
+            *((IDS, i, 1, target.numpy()) for i, target in enumerate(targets)),
+        )
+    else:
+        for target, plane in zip(
+            targets, _planes(request, shares, (len(targets), *shape), shape[1], device), strict=True
+        ):
+            target.copy_(plane)
+    return targets
+
+
+def _align(request: Request, shares: list[Share], shape: tuple[int, ...], width: int) -> Alignment:
+    offsets, first = np.empty((*shape, 2), request.numpy_dtype), len(request.names)
+    ids = np.empty((2, *shape), np.int32)
+    _fill(request, shares, width, (OFFSETS, first, 1, offsets), (WORD_IDS, first + 1, 2, ids))
+    return Alignment(offsets, *ids)
+
+
+def _bounds_and_samples(request: Request, shares: list[Share]) -> tuple[Int64s, Int64s]:
+    rows, first = sum(share.rows for share in shares), 0
+    bounds, samples = np.zeros(rows + 1, np.int64), np.empty(rows, np.int64)
+    for share in shares:
+        list_rows(request.layout, share.plan, bounds, samples, first)
+        first += share.rows
+    return bounds, samples
+
+
+def padded(request: Request, shares: list[Share], device: torch.device) -> Batch:
+    rows, width = _measure(request, shares)
+    planes = _planes(request, shares, (len(request.names), rows, width), width, device)
+    batch = Batch(zip(request.names, planes))
+    if request.aligned:
+        batch.alignment = _align(request, shares, (rows, width), width)
+        if request.keywords.return_offsets_mapping:
+            batch["offset_mapping"] = torch.from_numpy(batch.alignment.offsets).to(device)
+    if request.overflow:
+        batch["overflow_to_sample_mapping"] = torch.from_numpy(
+            _bounds_and_samples(request, shares)[1]
+        ).to(device, request.dtype)
+    give_back(shares, rows * width)
+    return batch
+
+
+def ragged(request: Request, shares: list[Share], device: torch.device) -> Ragged:
+    bounds, _ = _bounds_and_samples(request, shares)
+    [ids] = _planes(request, shares, (1, int(bounds[-1])), RAGGED, device)
+    give_back(shares, len(ids))
+    return Ragged(ids, torch.from_numpy(bounds).to(device))
+
+
+def counts(request: Request, shares: list[Share]) -> Int64s:
+    bounds, _ = _bounds_and_samples(request, shares)
+    give_back(shares, int(bounds[-1]))
+    return np.diff(bounds)
+
+
+def one_row(request: Request, shares: list[Share]) -> tuple[Ints, Alignment | None]:
+    """A single text's ids on the CPU, and its alignment if the request has one."""
+    [share] = shares
+    shape = (share.longest,)
+    if share.device_ids is None:
+        ids = np.empty(shape, np.int64)
+        fill_columns(request.layout, share.plan, share.tokens, IDS, 0, 1, ids, 0, RAGGED)
+    else:
+        ids = _planes(request, shares, (1, *shape), RAGGED, CPU)[0].cpu().numpy()
+    alignment = _align(request, shares, shape, RAGGED) if request.aligned else None
+    give_back(shares, len(ids))
+    return ids, alignment

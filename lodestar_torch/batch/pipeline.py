@@ -1,0 +1,136 @@
+"""Takes one call's texts through the stages, as far as planned rows."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+
+from ..jit.threads import run_all, thread_count
+from ..match.tokens import Tokens, join_words
+from ..text.inputs import Inputs
+from ..text.read import Texts, read_texts
+from ..text.words import PackedWords
+from . import plan
+from .request import Request
+from .shares import SHARED_FROM, Share, borrow_share, cut_into_shares
+
+
+class Encoder(Protocol):
+    """The part that differs between kinds of model: strings to tokens."""
+
+    def encode(
+        self, strings: list[str], texts: Texts, first: int, last: int, tokens: Tokens
+    ) -> None: ...
+
+
+class WordEncoder(Encoder, Protocol):
+    """An encoder whose words can be packed in one place and matched in another."""
+
+    def pack(self, strings: list[str], texts: Texts, first: int, last: int) -> PackedWords: ...
+
+    def match(
+        self, parts: Sequence[PackedWords], device: torch.device | None, tokens: Tokens
+    ) -> torch.Tensor | None: ...
+
+
+def _read(inputs: Inputs, request: Request, texts: Texts) -> list[tuple[int, int]]:
+    """Returns the ranges of samples to work on."""
+    rows = inputs.rows
+    if rows * request.least_width > request.max_positions:
+        raise too_many_positions(request, rows, request.least_width, None)
+    if (work := read_texts(texts, inputs.strings, *request.reading)) < 0:
+        inputs.refuse(~work)
+    return (
+        [(0, rows)] if work < SHARED_FROM else cut_into_shares(inputs, texts, work, thread_count())
+    )
+
+
+def encode_on_cpu(encoder: Encoder, inputs: Inputs, request: Request) -> list[Share]:
+    shares = [borrow_share()]
+    texts = shares[0].texts
+    ranges = _read(inputs, request, texts)
+
+    def encode(task: tuple[Share, tuple[int, int]]) -> None:
+        share, (first, last) = task
+        encoder.encode(
+            inputs.strings,
+            texts,
+            inputs.first_string(first),
+            inputs.first_string(last),
+            share.tokens,
+        )
+        _plan(share, inputs, request, first, last)
+
+    if len(ranges) == 1:
+        encode((shares[0], ranges[0]))
+    else:
+        shares += [borrow_share() for _ in ranges[1:]]
+        run_all(encode, list(zip(shares, ranges, strict=True)))
+    return shares
+
+
+def pack_words(encoder: WordEncoder, inputs: Inputs, request: Request) -> list[PackedWords]:
+    """The CPU's part when the words are matched elsewhere."""
+    texts, parts = Texts(), {}
+    ranges = _read(inputs, request, texts)
+
+    def pack(samples: tuple[int, int]) -> None:
+        parts[samples] = encoder.pack(inputs.strings, texts, *map(inputs.first_string, samples))
+
+    run_all(pack, ranges)
+    return [parts[samples] for samples in ranges]
+
+
+def match_words(
+    encoder: WordEncoder,
+    parts: Sequence[PackedWords],
+    inputs: Inputs,
+    request: Request,
+    device: torch.device | None,
+) -> list[Share]:
+    """With Triton on a device, or else on the CPU. Of `inputs`, only the shape is used."""
+    share = borrow_share()
+    share.device_ids = encoder.match(parts, device, share.tokens)
+    _plan(share, inputs, request, 0, None)
+    return [share]
+
+
+def encode_with_triton(
+    encoder: WordEncoder, inputs: Inputs, request: Request, device: torch.device
+) -> list[Share]:
+    return match_words(encoder, pack_words(encoder, inputs, request), inputs, request, device)
+
+
+def _plan(share: Share, inputs: Inputs, request: Request, first: int, last: int | None) -> None:
+    if inputs.word_bounds is not None:
+        per_row = inputs.texts_per_row
+        join_words(
+            share.tokens,
+            inputs.word_bounds[first * per_row : None if last is None else last * per_row + 1],
+        )
+    outcome, share.rows, share.longest = plan.plan_rows(
+        request.layout, share.tokens, first, share.plan
+    )
+    if outcome == plan.PLANNED:
+        return
+    keywords, row = request.keywords, share.plan.sample
+    if outcome == plan.TOO_SHORT:
+        raise ValueError(
+            f"row {row}: the text that truncation={keywords.truncation!r} may cut is too short to bring the row "
+            f"down to {request.usual_width} tokens; raise max_length, or use truncation='longest_first'"
+        )
+    if outcome == plan.STRIDE_TOO_LARGE:
+        raise ValueError(
+            f"row {row}: stride={keywords.stride} must be below the window, which is {share.plan.window} tokens here"
+        )
+    raise too_many_positions(request, share.rows, share.longest, row)
+
+
+def too_many_positions(
+    request: Request, rows: int, width: int, longest_row: int | None
+) -> ValueError:
+    cause = "" if longest_row is None else f" The longest is row {longest_row}."
+    return ValueError(
+        f"{rows:,} rows of {width:,} tokens are more than max_positions={request.max_positions:,}.{cause} "
+        "Cut the rows with max_length, take fewer at a time with stream(), or raise max_positions"
+    )

@@ -1,0 +1,120 @@
+"""Decides, from token counts alone, which tokens go in which row.
+
+A planned row names a run of tokens from each text. With a window of 4 and a stride of 1, the
+tokens `abcdefgh` are planned as `abcd defg gh`, or from the left as `efgh bcde ab`.
+"""
+
+import numpy as np
+
+from ..jit.compile import entry, inline
+from ..jit.memory import Buffer, Int64s, Struct
+from ..jit.spans import append, clear, items
+from ..match.tokens import Tokens
+from .layout import LONGEST_FIRST, ONLY_FIRST, Layout
+
+FIRST_START, FIRST_COUNT, SECOND_START, SECOND_COUNT, SAMPLE, ROW_CELLS = range(6)
+PLANNED, TOO_SHORT, STRIDE_TOO_LARGE, TOO_MANY_POSITIONS = range(4)
+
+
+class Plan(Struct):
+    rows: Buffer[np.int64]
+    total: int  # the rows' lengths added up
+    shortest: int
+    sample: int  # the one with the longest row, or the one that could not be planned
+    window: int  # of the one whose stride was too large
+
+
+@inline
+def _kept(layout: Layout, first: int, second: int) -> tuple[int, int]:
+    """How many tokens each text keeps; a negative count if the strategy cannot be met."""
+    budget = layout.budget
+    if first + second <= budget:
+        return first, second
+    if budget == 0:
+        return 0, 0
+    if layout.strategy == LONGEST_FIRST:
+        shorter = min(first, second, budget // 2)
+        return (budget - shorter, shorter) if first > second else (shorter, budget - shorter)
+    if layout.strategy == ONLY_FIRST:
+        return (budget - second if second < budget else -1), second
+    return first, (budget - first if first < budget else -1)
+
+
+@inline
+def _window_count(layout: Layout, count: int, kept: int) -> int:
+    """0 if the windows could not move on."""
+    if not layout.overflow or kept == count:
+        return 1
+    step = kept - layout.stride
+    return 1 + (count - kept + step - 1) // step if step > 0 else 0
+
+
+@inline
+def _window(layout: Layout, count: int, kept: int, index: int) -> tuple[int, int]:
+    skipped = index * (kept - layout.stride)
+    size = min(kept, count - skipped)
+    return (count - skipped - size if layout.cut_left else skipped), size
+
+
+@entry
+def plan_rows(
+    layout: Layout, tokens: Tokens, first_sample: int, plan: Plan
+) -> tuple[int, int, int]:
+    """Returns the outcome, the number of rows and the length of the longest."""
+    bounds, per_row = items(tokens.bounds), layout.texts_per_row
+    template = layout.before + layout.between + layout.after
+    rows, total, longest, shortest = 0, 0, 0, 1 << 62
+    clear(plan.rows)
+    for i in range((len(bounds) - 1) // per_row):
+        first_start, second_start = bounds[i * per_row], bounds[i * per_row + 1]
+        first, second = second_start - first_start, bounds[(i + 1) * per_row] - second_start
+        first_kept, second_kept = _kept(layout, first, second)
+        first_windows = _window_count(layout, first, first_kept)
+        second_windows = _window_count(layout, second, second_kept)
+        windows, length = first_windows * second_windows, template + first_kept + second_kept
+        if length > longest:
+            longest, plan.sample = length, first_sample + i
+        rows += windows
+        if min(first_kept, second_kept) < 0:
+            plan.sample = first_sample + i
+            return TOO_SHORT, rows, longest
+        if not windows:
+            plan.sample, plan.window = (
+                first_sample + i,
+                second_kept if first_windows else first_kept,
+            )
+            return STRIDE_TOO_LARGE, rows, longest
+        if windows > 1 and rows > layout.most_positions // longest:
+            return TOO_MANY_POSITIONS, rows, longest
+        for k in range(windows):
+            first_index, second_index = 0, k
+            if k and first_windows > 1:
+                # The oracle's order: both first windows, then the first text's later windows
+                # with each of the second's, then its first window with the second's later ones.
+                first_index, second_index = divmod(k - 1 + second_windows, second_windows)
+                if first_index == first_windows:
+                    first_index, second_index = 0, second_index + 1
+            first_at, first_size = _window(layout, first, first_kept, first_index)
+            second_at, second_size = _window(layout, second, second_kept, second_index)
+            append(
+                plan.rows,
+                first_start + first_at,
+                first_size,
+                second_start + second_at,
+                second_size,
+                first_sample + i,
+            )
+            length = template + first_size + second_size
+            total, shortest = total + length, min(shortest, length)
+    plan.total, plan.shortest = total, shortest
+    return PLANNED, rows, longest
+
+
+@entry
+def list_rows(layout: Layout, plan: Plan, bounds: Int64s, samples: Int64s, first_row: int) -> None:
+    """From `first_row` on: where each row ends when rows are not padded, and its sample."""
+    rows, template = items(plan.rows), layout.before + layout.between + layout.after
+    for r in range(len(rows) // ROW_CELLS):
+        row, at = r * ROW_CELLS, first_row + r
+        bounds[at + 1] = bounds[at] + template + rows[row + FIRST_COUNT] + rows[row + SECOND_COUNT]
+        samples[at] = rows[row + SAMPLE]

@@ -1,0 +1,187 @@
+"""Checks one call's keywords, and settles them against the model's own settings."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+
+from ..text.read import NO_LIMIT
+from ..vocab.template import Template
+from .layout import LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND, Layout, describe_columns
+
+Side = Literal["left", "right"]
+Padding = bool | Literal["longest", "max_length", "do_not_pad"]
+Truncation = bool | Literal["longest_first", "only_first", "only_second", "do_not_truncate"] | None
+
+MAX_POSITIONS = 1 << 28
+ALIGNMENT_COLUMNS = ("offset_mapping", "word_ids", "sequence_ids")
+
+_SIDES = {"right": False, "left": True}
+_PADDINGS = {
+    True: "longest",
+    "longest": "longest",
+    "max_length": "max_length",
+    False: None,
+    "do_not_pad": None,
+}
+_STRATEGIES = {
+    True: LONGEST_FIRST,
+    "longest_first": LONGEST_FIRST,
+    "only_first": ONLY_FIRST,
+    "only_second": ONLY_SECOND,
+    False: None,
+    "do_not_truncate": None,
+}
+_DTYPES = {torch.int64: np.dtype(np.int64), torch.int32: np.dtype(np.int32)}
+
+
+@dataclass(frozen=True)
+class RowSettings:
+    """What a checkpoint says about its model's rows."""
+
+    template: Template
+    padding_id: int
+    model_max_length: int | None = None
+    takes_token_type_ids: bool = True
+    padding_side: Side = "right"
+    truncation_side: Side = "right"
+
+    def __post_init__(self) -> None:
+        _chosen("padding_side", self.padding_side, _SIDES)
+        _chosen("truncation_side", self.truncation_side, _SIDES)
+        if self.model_max_length is not None:
+            whole_number("model_max_length", self.model_max_length, 1)
+
+    @property
+    def input_names(self) -> list[str]:
+        return ["input_ids", *["token_type_ids"] * self.takes_token_type_ids, "attention_mask"]
+
+
+class Keywords(NamedTuple):
+    """The tokenizer call's keywords, in its order and with its defaults."""
+
+    padding: Padding = True
+    truncation: Truncation = None
+    max_length: int | None = None
+    stride: int = 0
+    pad_to_multiple_of: int | None = None
+    padding_side: Side | None = None
+    truncation_side: Side | None = None
+    add_special_tokens: bool = True
+    is_split_into_words: bool = False
+    return_offsets_mapping: bool = False
+    return_special_tokens_mask: bool = False
+    return_overflowing_tokens: bool = False
+    return_token_type_ids: bool | None = None
+    return_attention_mask: bool | None = None
+    return_tensors: Literal["pt"] = "pt"
+    dtype: torch.dtype = torch.int64
+    max_positions: int = MAX_POSITIONS
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an int, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return min(operator.index(value), NO_LIMIT)
+
+
+def _chosen(name: str, value: Any, choices: dict[Any, Any]) -> Any:
+    value = getattr(value, "value", value)  # transformers passes its strategies as enums
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices[value]
+
+
+class Request:
+    """Made once for each set of keywords, so that a call spends nothing on them."""
+
+    def __init__(self, settings: RowSettings, keywords: Keywords, texts_per_row: int) -> None:
+        if getattr(keywords.return_tensors, "value", keywords.return_tensors) != "pt":
+            raise ValueError(
+                f"return_tensors={keywords.return_tensors!r} is not offered: the call returns torch "
+                "tensors. For lists, use encode_to_ids() or as_transformers()"
+            )
+        self.keywords, self.model_max_length = keywords, settings.model_max_length
+        self.dtype, self.numpy_dtype = keywords.dtype, _chosen("dtype", keywords.dtype, _DTYPES)
+        self.max_positions = whole_number("max_positions", keywords.max_positions, 0)
+        self.overflow = bool(keywords.return_overflowing_tokens)
+        self.aligned = bool(keywords.return_offsets_mapping or keywords.is_split_into_words)
+        frame = settings.template.pair if texts_per_row == 2 else settings.template.single
+        frame = frame if keywords.add_special_tokens else frame.bare()
+
+        padding = _chosen("padding", keywords.padding, _PADDINGS)
+        truncation = (
+            keywords.max_length is not None if keywords.truncation is None else keywords.truncation
+        )
+        strategy = _chosen("truncation", truncation, _STRATEGIES)
+        max_length = self._max_length(needed=strategy is not None or padding == "max_length")
+        self.pads = padding is not None
+        self.least_width = max_length if padding == "max_length" else 0
+        multiple = 1 if keywords.pad_to_multiple_of is None else keywords.pad_to_multiple_of
+        self.multiple = whole_number("pad_to_multiple_of", multiple, 1) if self.pads else 1
+        # A width up to this needs no warning: the model takes it, or the caller asked for it.
+        self.usual_width = (
+            max_length if strategy is not None else settings.model_max_length or NO_LIMIT
+        )
+
+        budget, stride = NO_LIMIT, whole_number("stride", keywords.stride, 0)
+        if strategy is not None:
+            budget = max_length - len(frame.slots)
+            if budget < 0:
+                raise ValueError(
+                    f"max_length={max_length} is below the template's {len(frame.slots)} special tokens"
+                )
+            if stride and stride >= budget:
+                raise ValueError(
+                    f"stride={stride} must be below the window, which is {budget} tokens at max_length={max_length}"
+                )
+        cut_left = _chosen(
+            "truncation_side", keywords.truncation_side or settings.truncation_side, _SIDES
+        )
+        # Word ids count from the start of the text, so aligning them means reading all of it.
+        reads_all = strategy is None or self.overflow or (cut_left and self.aligned)
+        self.reading = (
+            NO_LIMIT if reads_all else budget + 1,
+            texts_per_row == 2 and strategy == LONGEST_FIRST and budget % 2 == 1,
+            cut_left,
+            self.aligned,
+        )
+
+        with_types = keywords.return_token_type_ids
+        wanted = {
+            "input_ids": True,
+            "attention_mask": keywords.return_attention_mask is None
+            or keywords.return_attention_mask,
+            "token_type_ids": settings.takes_token_type_ids if with_types is None else with_types,
+            "special_tokens_mask": keywords.return_special_tokens_mask,
+        }
+        self.names = [name for name, is_wanted in wanted.items() if is_wanted]
+        self.layout = Layout(
+            texts_per_row=texts_per_row,
+            budget=budget,
+            strategy=strategy or LONGEST_FIRST,
+            cut_left=cut_left,
+            overflow=self.overflow,
+            stride=stride,
+            most_positions=self.max_positions,
+            pad_left=_chosen(
+                "padding_side", keywords.padding_side or settings.padding_side, _SIDES
+            ),
+            before=len(frame.before),
+            between=len(frame.between),
+            after=len(frame.after),
+            columns=describe_columns([*self.names, *ALIGNMENT_COLUMNS], frame, settings.padding_id),
+        )
+
+    def _max_length(self, *, needed: bool) -> int:
+        if self.keywords.max_length is not None:
+            return whole_number("max_length", self.keywords.max_length, 0)
+        if needed and self.model_max_length is None:
+            raise ValueError(
+                "this tokenizer does not know its model's limit, so truncation and padding='max_length' need max_length=..."
+            )
+        return self.model_max_length or 0

@@ -1,0 +1,62 @@
+"""Cuts a large batch into shares of consecutive rows, which threads take one at a time."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from ..match.tokens import Tokens
+from ..text.inputs import Inputs
+from ..text.read import Texts, work_per_text
+from .plan import Plan
+
+# In characters. Below the first, waking a thread costs more than it saves. The second bounds the
+# time between Ctrl-C checks, and the size of the buffers.
+SHARED_FROM = 1 << 18
+LARGEST_SHARE = 1 << 19
+
+_MOST_IDLE = 16
+
+
+class Share:
+    """Some of a batch's rows on their way from text to output."""
+
+    first: int  # its samples, as the caller numbers them
+    last: int
+    rows: int  # what the planner made of them
+    longest: int
+    at: int  # its first position in the output
+    device_ids: torch.Tensor | None = None  # from the Triton matcher
+
+    def __init__(self) -> None:
+        self.texts, self.tokens, self.plan = Texts(), Tokens(), Plan()
+
+
+_idle: list[Share] = []
+
+
+def borrow_share() -> Share:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return Share()
+
+
+def give_back(shares: list[Share], positions: int) -> None:
+    """Keeps a few shares for their buffers, but none that a huge batch has blown up."""
+    for share in shares:
+        share.device_ids = None
+        if (
+            len(_idle) < _MOST_IDLE
+            and share.texts.table.size + positions // len(shares) < 4 * LARGEST_SHARE
+        ):
+            _idle.append(share)
+
+
+def cut_into_shares(inputs: Inputs, texts: Texts, work: int, threads: int) -> list[tuple[int, int]]:
+    """Ranges of samples with about equal work, as many for each thread."""
+    count = threads * -(-work // (threads * LARGEST_SHARE))
+    cuts = np.searchsorted(work_per_text(texts).cumsum(), np.arange(1, count) * (work // count))
+    if inputs.word_bounds is not None:
+        cuts = np.searchsorted(inputs.word_bounds, cuts)
+    return list(pairwise(sorted({0, *(cuts // inputs.texts_per_row).tolist(), inputs.rows})))

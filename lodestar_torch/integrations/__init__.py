@@ -1,0 +1,1 @@
+"""DataLoader, streaming, notebooks and transformers."""

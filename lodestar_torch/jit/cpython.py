@@ -1,0 +1,74 @@
+"""Reading and making Python objects inside kernels. All but `chars_at` need the GIL."""
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .lowering import CHARS, OBJECT, POINTER, Code, SpanCode, i8, i32, i64, primitive
+
+_LIST_FLAG = 1 << 25  # Py_TPFLAGS_LIST_SUBCLASS
+_STR_FLAG = 1 << 28  # Py_TPFLAGS_UNICODE_SUBCLASS
+
+
+@primitive(types.int64)
+def list_size(code: Code, items: ir.Value) -> ir.Value:
+    return code.call("PyList_Size", i64, items)
+
+
+@primitive(OBJECT)
+def list_item(code: Code, items: ir.Value, index: ir.Value) -> ir.Value:
+    return code.call("PyList_GetItem", POINTER, items, index)
+
+
+def _has_type_flag(code: Code, item: ir.Value, flag: int) -> ir.Value:
+    b = code.builder
+    flags = code.call("PyType_GetFlags", i32, code.context.get_python_api(b).get_type(item))
+    return cgutils.is_not_null(b, b.and_(flags, i32(flag)))
+
+
+@primitive(types.boolean)
+def is_str(code: Code, item: ir.Value) -> ir.Value:
+    return _has_type_flag(code, item, _STR_FLAG)
+
+
+@primitive(types.boolean)
+def is_list(code: Code, item: ir.Value) -> ir.Value:
+    return _has_type_flag(code, item, _LIST_FLAG)
+
+
+@primitive(types.UniTuple(types.int64, 3))
+def locate_str(code: Code, text: ir.Value) -> tuple[ir.Value, ...]:
+    """Address, length and item size of a string's own code points.
+
+    Asking for UTF-8 instead would encode all of the string, and leave the copy attached to it.
+    """
+    b, api = code.builder, code.context.get_python_api(code.builder)
+    _, address, length, item_size, *_ = api.string_as_string_size_and_kind(text)
+    return b.ptrtoint(address, i64), length, b.zext(item_size, i64)
+
+
+@primitive(CHARS)
+def chars_at(code: Code, address: ir.Value, length: ir.Value, item_size: ir.Value) -> ir.Value:
+    """The string that `locate_str` found. Someone must still hold a reference to it."""
+    return code.span(address, length, item_size)
+
+
+@primitive(types.int64)
+def natural_number(code: Code, item: ir.Value) -> ir.Value:
+    """The value of an `int`; negative for one that is negative or huge, and for anything else."""
+    value = code.call("PyLong_AsSsize_t", i64, item)
+    with cgutils.if_unlikely(code.builder, code.builder.icmp_signed("<", value, i64(0))):
+        code.call("PyErr_Clear", ir.VoidType())
+    return value
+
+
+@primitive(types.none)
+def append_str(code: Code, items: ir.Value, utf8: SpanCode) -> None:
+    b, api = code.builder, code.context.get_python_api(code.builder)
+    start = utf8.pointer(i64(0), i8, utf8.length)
+    errors = code.context.insert_const_string(b.module, "replace")
+    text = code.call("PyUnicode_DecodeUTF8", POINTER, start, utf8.length, errors)
+    code.raise_if(cgutils.is_null(b, text), MemoryError, "out of memory while decoding")
+    failed = cgutils.is_not_null(b, api.list_append(items, text))
+    code.call("Py_DecRef", ir.VoidType(), text)
+    code.raise_if(failed, MemoryError, "out of memory while decoding")

@@ -1,0 +1,104 @@
+"""The data that kernels share with Python: spans, growable buffers and structs.
+
+    class Counter(Struct):
+        weights: Int32s            # a NumPy array, which the struct keeps alive
+        seen: Buffer[np.int64]     # grows inside kernels, without the GIL
+        total: int
+
+A kernel sees any array as a flat *span*: an address and a length. Items read as int64 (or
+float64), and negative indices do not wrap. A struct crosses into a kernel as one pointer, which
+keeps a call near 0.1 microseconds however much state it carries. `lowering.py` teaches Numba these
+types.
+"""
+
+import ctypes
+import inspect
+from typing import Any, ClassVar, Generic, NoReturn, TypeAlias, TypeVar, get_origin
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes: TypeAlias = NDArray[np.uint8]
+Int32s: TypeAlias = NDArray[np.int32]
+Int64s: TypeAlias = NDArray[np.int64]
+Float64s: TypeAlias = NDArray[np.float64]
+# Two spans whose item size is known only at run time.
+Chars: TypeAlias = NDArray[np.unsignedinteger[Any]]  # a string's code points: 1, 2 or 4 bytes each
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]  # a caller's tensor: int32 or int64
+
+Item = TypeVar("Item", bound=np.generic)
+
+# Every field is three int64 cells. An int or a nested struct uses the first alone.
+ADDRESS, SIZE, CAPACITY = range(3)
+FIELD_CELLS = 3
+
+_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
+
+
+def item_dtype(annotation: Any) -> Any:
+    """The scalar type of an `NDArray[...]` or `Buffer[...]` annotation."""
+    item = annotation.__args__[-1]
+    return item.__args__[0] if get_origin(item) is np.dtype else item
+
+
+class Buffer(Generic[Item]):
+    """A struct's growable array. Kernels use `reserve`, `append`, `items` and `clear` on it."""
+
+    def __init__(self, cells: memoryview, dtype: type[Item]) -> None:
+        self._cells, self._dtype = cells, np.dtype(dtype)
+
+    @property
+    def size(self) -> int:
+        return self._cells[SIZE]
+
+    @size.setter
+    def size(self, size: int) -> None:
+        self._cells[SIZE] = size
+
+    def view(self) -> NDArray[Item]:
+        """The items, in place: valid only until a kernel next changes the buffer."""
+        if not self.size:
+            return np.empty(0, self._dtype)
+        memory = ctypes.c_char * (self._cells[CAPACITY] * self._dtype.itemsize)
+        return np.frombuffer(memory.from_address(self._cells[ADDRESS]), self._dtype, self.size)
+
+    def __del__(self, free: Any = _free, address: int = ADDRESS) -> None:
+        free(self._cells[address])  # bound as defaults: globals are gone at interpreter exit
+
+
+class Struct:
+    """Subclass it and annotate the fields. Fields not given start as zero or empty."""
+
+    fields: ClassVar[dict[str, tuple[int, Any]]]  # name to first cell and annotation
+
+    def __init_subclass__(cls) -> None:
+        annotations = inspect.get_annotations(cls).items()
+        cls.fields = {name: (i * FIELD_CELLS, kind) for i, (name, kind) in enumerate(annotations)}
+        for name, (cell, kind) in cls.fields.items():
+            if kind in (int, bool):
+                setattr(cls, name, property(lambda self, cell=cell: self._cells[cell]))  # type: ignore[misc]
+
+    def __init__(self, **values: Any) -> None:
+        storage = bytearray(8 * FIELD_CELLS * len(self.fields))
+        cells = memoryview(storage).cast("q")
+        vars(self).update(_storage=storage, _cells=cells)
+        for name, (cell, kind) in self.fields.items():
+            if get_origin(kind) is Buffer:
+                vars(self)[name] = Buffer(cells[cell : cell + FIELD_CELLS], item_dtype(kind))
+        for name, value in values.items():
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        (cell, kind), cells = self.fields[name], vars(self)["_cells"]
+        if kind in (int, bool):
+            cells[cell] = int(value)
+            return
+        if isinstance(value, Struct):
+            cells[cell] = ctypes.addressof(ctypes.c_char.from_buffer(vars(value)["_storage"]))
+        else:
+            value = np.ascontiguousarray(value, item_dtype(kind))
+            cells[cell + ADDRESS], cells[cell + SIZE] = value.ctypes.data, value.size
+        vars(self)[name] = value
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")

@@ -1,0 +1,115 @@
+"""What kernels do with spans and buffers, beyond indexing and `len`."""
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .lowering import (
+    CHARS,
+    POINTER,
+    BufferCode,
+    BufferType,
+    Code,
+    SpanCode,
+    SpanType,
+    i8,
+    i32,
+    i64,
+    primitive,
+    set_item,
+)
+from .memory import ADDRESS, CAPACITY, SIZE
+
+KEPT_BYTES = 1 << 20  # `clear` gives back any more than this, so scratch shrinks after a huge call
+
+
+def _span_of(buffer: BufferType, *_: types.Type) -> SpanType:
+    return SpanType(buffer.item)
+
+
+def _part(code: Code, span: SpanCode, begin: ir.Value, end: ir.Value) -> ir.Value:
+    length = code.builder.sub(end, begin)
+    return code.span(span.pointer(begin, i8, length), length, span.item_size)
+
+
+part = primitive(lambda span, *_: span)(_part)  # `span[begin:end]`
+
+
+@primitive(CHARS)
+def as_chars(code: Code, span: SpanCode) -> ir.Value:
+    return code.span(span.address, span.length, span.item_size)
+
+
+@primitive(types.int64)
+def item_size(code: Code, span: SpanCode) -> ir.Value:
+    return span.item_size
+
+
+@primitive(_span_of)
+def items(code: Code, buffer: BufferCode) -> ir.Value:
+    return code.span_in(buffer.cells, buffer.item)
+
+
+@primitive(_span_of)
+def reserve(code: Code, buffer: BufferCode, extra: ir.Value) -> ir.Value:
+    """A span of the buffer's items and `extra` more. Earlier spans of the buffer become invalid."""
+    b, item_bytes = code.builder, i64(buffer.item.bitwidth // 8)
+    address, size, capacity = (code.cell(buffer.cells, i) for i in (ADDRESS, SIZE, CAPACITY))
+    needed = b.add(b.load(size), extra)
+    with cgutils.if_unlikely(b, b.icmp_signed(">", needed, b.load(capacity))):
+        grown = b.shl(i64(1), b.sub(i64(64), b.ctlz(needed, cgutils.false_bit)))
+        old = b.inttoptr(b.load(address), POINTER)
+        new = code.call("PyMem_RawRealloc", POINTER, old, b.mul(grown, item_bytes))
+        code.raise_if(cgutils.is_null(b, new), MemoryError, "out of memory while tokenizing")
+        b.store(b.ptrtoint(new, i64), address)
+        b.store(grown, capacity)
+    return code.span(b.load(address), needed, item_bytes)
+
+
+@primitive(types.none)
+def append(code: Code, buffer: BufferCode, *values: ir.Value) -> None:
+    b, size = code.builder, code.cell(buffer.cells, SIZE)
+    span = SpanCode(code, SpanType(buffer.item), reserve(code, buffer, i64(len(values))))
+    first = b.load(size)
+    for i, value in enumerate(values):
+        set_item(code, span, b.add(first, i64(i)), value)
+    b.store(span.length, size)
+
+
+@primitive(types.none)
+def clear(code: Code, *buffers: BufferCode) -> None:
+    b = code.builder
+    for buffer in buffers:
+        address, size, capacity = (code.cell(buffer.cells, i) for i in (ADDRESS, SIZE, CAPACITY))
+        kept = i64(KEPT_BYTES * 8 // buffer.item.bitwidth)
+        b.store(i64(0), size)
+        with cgutils.if_unlikely(b, b.icmp_signed(">", b.load(capacity), kept)):
+            code.call("PyMem_RawFree", ir.VoidType(), b.inttoptr(b.load(address), POINTER))
+            b.store(i64(0), address)
+            b.store(i64(0), capacity)
+
+
+@primitive(types.int64)
+def load8(code: Code, span: SpanCode, index: ir.Value) -> ir.Value:
+    """The 8 bytes that start at an item, as one little-endian number."""
+    return code.builder.load(span.pointer(index, i64), align=1)
+
+
+@primitive(types.none)
+def store8(code: Code, span: SpanCode, index: ir.Value, value: ir.Value) -> None:
+    code.builder.store(value, span.pointer(index, i64), align=1)
+
+
+@primitive(types.none)
+def copy16(code: Code, target: SpanCode, to: ir.Value, source: SpanCode, at: ir.Value) -> None:
+    """Copies 16 bytes. One wide move that overshoots beats a loop that stops exactly."""
+    wide = ir.VectorType(i8, 16)
+    value = code.builder.load(source.pointer(at, wide), align=1)
+    code.builder.store(value, target.pointer(to, wide), align=1)
+
+
+@primitive(types.none)
+def prefetch(code: Code, span: SpanCode, index: ir.Value) -> None:
+    """Starts loading an item's cache line. A hint: it reads nothing, so any index is safe."""
+    address = code.builder.gep(span.address, [code.builder.mul(index, span.item_size)])
+    code.call("llvm.prefetch.p0", ir.VoidType(), address, i32(0), i32(3), i32(1))

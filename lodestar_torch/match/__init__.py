@@ -1,0 +1,1 @@
+"""Words to piece ids, on the CPU and on CUDA."""

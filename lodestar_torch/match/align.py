@@ -1,0 +1,52 @@
+"""Gives each token its offsets and its word's number, from what either matcher found."""
+
+from ..jit.compile import entry, kernel
+from ..jit.memory import Int32s, Int64s
+from ..jit.spans import items, reserve
+from .tokens import Tokens
+
+
+@kernel
+def align(
+    sizes: Int32s,
+    prefix_size: int,
+    starts: Int32s,
+    ends: Int32s,
+    text_ends: Int64s,
+    origins: Int32s,
+    token_ends: Int32s,
+    tokens: Tokens,
+) -> None:
+    """Covers the ids that have none yet. `token_ends` counts, from there, up to each word's end."""
+    ids, first = items(tokens.ids), tokens.word_ids.size
+    offsets = reserve(tokens.offsets, 2 * (len(ids) - first))
+    word_ids = reserve(tokens.word_ids, len(ids) - first)
+    token, word, word_id = first, 0, tokens.next_word_id
+    for text in range(len(text_ends) + 1):  # the last text may go on in the next call
+        if text:
+            word_id = 0
+        while word < (text_ends[text] if text < len(text_ends) else len(starts)):
+            start, last, skipped = starts[word], first + token_ends[word] - 1, 0
+            while token < last:
+                end = start + sizes[ids[token]] - skipped
+                offsets[2 * token], offsets[2 * token + 1] = origins[start], origins[end - 1] + 1
+                word_ids[token] = word_id
+                token, start, skipped = token + 1, end, prefix_size
+            offsets[2 * token], offsets[2 * token + 1] = origins[start], origins[ends[word] - 1] + 1
+            word_ids[token] = word_id
+            token, word, word_id = token + 1, word + 1, word_id + 1
+    tokens.offsets.size, tokens.word_ids.size, tokens.next_word_id = 2 * token, token, word_id
+
+
+@entry
+def align_packed(
+    sizes: Int32s,
+    prefix_size: int,
+    starts: Int32s,
+    ends: Int32s,
+    text_ends: Int64s,
+    origins: Int32s,
+    token_ends: Int32s,
+    tokens: Tokens,
+) -> None:
+    align(sizes, prefix_size, starts, ends, text_ends, origins, token_ends, tokens)

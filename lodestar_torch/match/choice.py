@@ -1,0 +1,91 @@
+"""Chooses the device, and the matcher that serves it."""
+
+import functools
+import os
+import warnings
+from typing import Literal, NamedTuple, get_args
+
+import torch
+
+from .pieces import Pieces
+from .tokens import Tokens
+
+Matcher = Literal["auto", "cpu", "triton"]
+Device = torch.device | str | int | None
+
+CPU = torch.device("cpu")
+
+
+def check_matcher(matcher: Matcher) -> Matcher:
+    if matcher not in get_args(Matcher):
+        raise ValueError(f"matcher must be 'auto', 'cpu' or 'triton', not {matcher!r}")
+    return matcher
+
+
+def in_loader_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
+def resolve_device(device: Device) -> torch.device:
+    """None means CUDA if there is one, except in a DataLoader worker, which must not touch it."""
+    if device is None:
+        return torch.device("cuda") if not in_loader_worker() and torch.cuda.is_available() else CPU
+    try:
+        return CPU if (resolved := torch.device(device)).type == "cpu" else resolved
+    except RuntimeError as error:
+        raise ValueError(f"device={device!r} is not usable: {error}") from error
+
+
+class Route(NamedTuple):
+    device: torch.device  # where the tensors go
+    triton: bool
+
+
+ON_CPU = Route(CPU, False)
+
+
+def choose_route(matcher: Matcher, device: torch.device) -> Route:
+    if device.type == "cuda":
+        if not torch.cuda.is_available():
+            raise RuntimeError(f"device='{device}' was asked for, but torch finds no CUDA device")
+        if device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+    return Route(device, _uses_triton(matcher, device))
+
+
+def _uses_triton(matcher: Matcher, device: torch.device) -> bool:
+    if matcher != "triton":
+        return matcher == "auto" and device.type == "cuda" and _works_or_warn(device)
+    if device.type != "cuda" and (device != CPU or os.environ.get("TRITON_INTERPRET") != "1"):
+        raise RuntimeError(
+            "matcher='triton' needs a CUDA device, or device='cpu' with TRITON_INTERPRET=1 set "
+            "before Triton is imported"
+        )
+    if (error := _triton_failure(device)) is not None:
+        raise RuntimeError(f"matcher='triton' needs a working Triton: {error!r}") from error
+    return True
+
+
+@functools.cache
+def _works_or_warn(device: torch.device) -> bool:
+    if (error := _triton_failure(device)) is not None:
+        message = (
+            f"Triton does not work here ({error!r}); matching on the CPU and copying to {device}"
+        )
+        warnings.warn(message, stacklevel=2)
+    return error is None
+
+
+@functools.cache
+def _triton_failure(device: torch.device) -> Exception | None:
+    """Matches one word, since a missing C compiler or driver shows only at a launch."""
+    pieces = Pieces({"a": 0}, prefix="##", unknown_id=0, max_chars=1, added_ids=())
+    try:
+        from . import cuda
+
+        cuda.match(pieces, [pieces.whole_words()], device, Tokens())
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        return error
+    return None

@@ -1,0 +1,218 @@
+"""The CPU matcher: a memo in front of greedy longest match on the trie."""
+
+import numpy as np
+
+from ..jit.compile import entry, kernel
+from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
+from ..jit.spans import append, clear, items, part, prefetch, reserve
+from ..text.pack import empty, pack_some, start_packing
+from ..text.read import Texts
+from ..text.rules import Rules
+from ..text.unicode import is_continuation
+from ..text.words import SLACK, PackedWords, Words
+from ..vocab.trie import CONTINUING_ROOT, FIRST_ROOT, NO_CHILD, step
+from . import memo as memos
+from .align import align
+from .memo import LONG, LONG_BYTES, LONG_IDS, SHORT, SHORT_BYTES, SHORT_IDS, Memo
+from .pieces import Pieces
+from .tokens import Tokens, start_tokens
+
+_PACKED_BYTES = 1 << 13  # text is packed and matched in turns, so that it stays in the L1 cache
+_GROUP = 256  # words whose memo slots are fetched together
+_LOW, _HIGH, _SLOT, _PROBE_CELLS = range(4)
+
+
+class Workspace(Struct):
+    """What one thread matches with."""
+
+    nodes: Int32s
+    unknown_id: int
+    max_chars: int
+    piece_sizes: Int32s
+    prefix_size: int
+    memo: Memo
+    probes: Int64s
+    words: Words
+    token_ends: Buffer[np.int32]
+
+
+@kernel
+def _walk(work: Workspace, word: Bytes, ids: Int32s, first: int) -> int:
+    """Appends a word's longest pieces, or the unknown id, and returns the new count."""
+    nodes, root, start, count, chars = work.nodes, FIRST_ROOT, 0, first, 0
+    if len(word) > work.max_chars:
+        for i in range(len(word)):
+            chars += not is_continuation(word[i])
+    while start < len(word):
+        base, best, best_end, i = root, -1, start, start
+        while i < len(word):
+            base, piece = step(nodes, base, word[i])
+            if base == NO_CHILD:
+                break
+            i += 1
+            best, best_end = (piece, i) if piece >= 0 else (best, best_end)
+        if best < 0 or chars > work.max_chars:
+            ids[first] = work.unknown_id
+            return first + 1
+        ids[count] = best
+        root, start, count = CONTINUING_ROOT, best_end, count + 1
+    return count
+
+
+@kernel
+def _match_elsewhere(
+    work: Workspace, text: Bytes, start: int, size: int, ids: Int32s, count: int
+) -> int:
+    """Appends the ids of a word that is not in its short home slot."""
+    memo, short_slot, long_slot = work.memo, 0, 0
+    if size <= SHORT_BYTES:
+        short_slot = memos.home(memo, SHORT, text, start, size)
+        if memos.holds(memo, memos.beside(short_slot, SHORT), SHORT, text, start, size):
+            return memos.recall(memo.slots, memos.beside(short_slot, SHORT), SHORT, ids, count)
+    if size <= LONG_BYTES:
+        long_slot = memos.home(memo, LONG, text, start, size)
+        for slot in (long_slot, memos.beside(long_slot, LONG)):
+            if memos.holds(memo, slot, LONG, text, start, size):
+                return memos.recall(memo.slots, slot, LONG, ids, count)
+    after = _walk(work, part(text, start, start + size), ids, count)
+    if size <= SHORT_BYTES and after - count <= SHORT_IDS:
+        memos.remember(memo, short_slot, SHORT, text, start, size, ids, count, after)
+    elif size <= LONG_BYTES and after - count <= LONG_IDS:
+        memos.remember(memo, long_slot, LONG, text, start, size, ids, count, after)
+    return after
+
+
+@kernel
+def _match_group(
+    work: Workspace,
+    text: Bytes,
+    starts: Int32s,
+    ends: Int32s,
+    ids: Int32s,
+    count: int,
+    token_ends: Int32s,
+) -> int:
+    """Two passes, so that the slots' cache misses overlap instead of queueing."""
+    slots, padding, probes = work.memo.slots, work.memo.padding, work.probes
+    for w in range(len(starts)):
+        start, size = starts[w], min(ends[w] - starts[w], SHORT_BYTES + 1)
+        low = memos.key_cell(padding, text, start, size, 0)
+        high = memos.key_cell(padding, text, start, size, 1)
+        slot, probe = memos.short_home(low, high), w * _PROBE_CELLS
+        probes[probe + _LOW], probes[probe + _HIGH], probes[probe + _SLOT] = low, high, slot
+        prefetch(slots, slot)
+    for w in range(len(starts)):
+        probe = w * _PROBE_CELLS
+        low, high, slot = probes[probe + _LOW], probes[probe + _HIGH], probes[probe + _SLOT]
+        if memos.holds_short(slots, slot, low, high) & (high >> 56 == -1):
+            count = memos.recall(slots, slot, SHORT, ids, count)
+        else:
+            count = _match_elsewhere(work, text, starts[w], ends[w] - starts[w], ids, count)
+        token_ends[w] = count
+    return count
+
+
+@kernel
+def _match(
+    work: Workspace,
+    text: Bytes,
+    starts: Int32s,
+    ends: Int32s,
+    text_ends: Int64s,
+    origins: Int32s,
+    tokens: Tokens,
+) -> None:
+    known = tokens.ids.size
+    ids = reserve(tokens.ids, len(text) + LONG_IDS)  # a piece takes a byte at least
+    ids, count = part(ids, known, len(ids)), 0
+    token_ends = reserve(work.token_ends, len(starts))
+    for first in range(0, len(starts), _GROUP):
+        last = min(first + _GROUP, len(starts))
+        group_starts, group_ends = part(starts, first, last), part(ends, first, last)
+        count = _match_group(
+            work, text, group_starts, group_ends, ids, count, part(token_ends, first, last)
+        )
+    tokens.ids.size = known + count
+    for i in range(len(text_ends)):
+        append(tokens.bounds, known + (token_ends[text_ends[i] - 1] if text_ends[i] else 0))
+    if len(origins):
+        align(
+            work.piece_sizes, work.prefix_size, starts, ends, text_ends, origins, token_ends, tokens
+        )
+    clear(work.token_ends)
+
+
+@entry
+def _encode(
+    work: Workspace, rules: Rules, texts: Texts, first: int, last: int, tokens: Tokens
+) -> None:
+    words = work.words
+    start_packing(words, first)
+    start_tokens(tokens)
+    while words.index < last:
+        pack_some(rules, texts, words, last, _PACKED_BYTES)
+        text, origins = reserve(words.text, SLACK), reserve(words.origins, SLACK * texts.aligned)
+        _match(
+            work,
+            text,
+            items(words.starts),
+            items(words.ends),
+            items(words.text_ends),
+            origins,
+            tokens,
+        )
+        empty(words)
+
+
+@entry
+def _match_packed(
+    work: Workspace,
+    text: Bytes,
+    starts: Int32s,
+    ends: Int32s,
+    text_ends: Int64s,
+    origins: Int32s,
+    tokens: Tokens,
+) -> None:
+    start_tokens(tokens)
+    _match(work, text, starts, ends, text_ends, origins, tokens)
+
+
+class CpuMatcher:
+    """Lends each caller a workspace, and keeps it afterwards so that its memo stays warm."""
+
+    def __init__(self, pieces: Pieces) -> None:
+        self.pieces = pieces
+        self._idle: list[Workspace] = []
+
+    def encode(self, rules: Rules, texts: Texts, first: int, last: int, tokens: Tokens) -> None:
+        """The text stage and the match in one kernel."""
+        work = self._borrow()
+        _encode(work, rules, texts, first, last, tokens)
+        self._idle.append(work)
+
+    def match(self, words: PackedWords, tokens: Tokens) -> None:
+        work = self._borrow()
+        _match_packed(work, *words, tokens)
+        self._idle.append(work)
+
+    def _borrow(self) -> Workspace:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._new_workspace()
+
+    def _new_workspace(self) -> Workspace:
+        pieces = self.pieces
+        work = Workspace(
+            nodes=pieces.trie.numpy(),
+            unknown_id=pieces.unknown_id,
+            max_chars=pieces.max_chars,
+            piece_sizes=pieces.sizes,
+            prefix_size=len(pieces.prefix),
+            memo=memos.make_memo(),
+            probes=np.empty(_GROUP * _PROBE_CELLS, np.int64),
+            words=Words(),
+        )
+        _match_packed(work, *pieces.whole_words(), Tokens())
+        return work

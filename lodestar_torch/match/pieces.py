@@ -1,0 +1,49 @@
+"""A WordPiece vocabulary in the form that both matchers run on."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import torch
+
+from ..text.scan import marker_of
+from ..text.words import SLACK, PackedWords
+from ..vocab.trie import Keys, pack_trie
+
+
+class Pieces:
+    def __init__(
+        self,
+        ids: Mapping[str, int],
+        *,
+        prefix: str,
+        unknown_id: int,
+        max_chars: int,
+        added_ids: Collection[int],
+    ) -> None:
+        self.prefix, self.unknown_id, self.max_chars = prefix.encode(), unknown_id, max_chars
+        self.keys = Keys.of(
+            [*map(str.encode, ids), *map(marker_of, added_ids)], [*ids.values(), *added_ids]
+        )
+        self.trie = pack_trie(self.keys, self.prefix)
+        self.sizes = np.zeros(self.keys.ids.max(initial=unknown_id) + 1, np.int32)  # bytes, by id
+        self.sizes[self.keys.ids[: len(ids)]] = np.diff(self.keys.bounds[: len(ids) + 1])
+        self._copies = {self.trie.device: self.trie}
+
+    def trie_on(self, device: torch.device) -> torch.Tensor:
+        """Each device gets its own copy on first use."""
+        if device not in self._copies:
+            self._copies[device] = self.trie.to(device)
+        return self._copies[device]
+
+    def whole_words(self) -> PackedWords:
+        """The pieces that are words, to warm a memo. The first, which are commonest, come last."""
+        text = np.append(self.keys.text, np.zeros(SLACK, np.uint8))
+        starts, ends = (
+            edges[::-1].astype(np.int32) for edges in (self.keys.bounds[:-1], self.keys.bounds[1:])
+        )
+        wanted = starts < ends
+        if self.prefix:
+            wanted &= text[starts] != self.prefix[0]
+        return PackedWords(
+            text, starts[wanted], ends[wanted], np.empty(0, np.int64), np.empty(0, np.int32)
+        )

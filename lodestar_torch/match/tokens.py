@@ -1,0 +1,51 @@
+"""A matcher's output: piece ids laid end to end, and how many belong to each text."""
+
+import numpy as np
+
+from ..jit.compile import entry, kernel
+from ..jit.memory import Buffer, Int32s, Int64s, Struct
+from ..jit.simd import copy_run
+from ..jit.spans import append, clear, items, reserve
+
+
+class Tokens(Struct):
+    ids: Buffer[np.int32]
+    bounds: Buffer[np.int64]  # text i has `ids[bounds[i] : bounds[i + 1]]`
+    # Only if alignment is asked for:
+    offsets: Buffer[np.int32]  # a start and an end for each token
+    word_ids: Buffer[np.int32]
+    next_word_id: int
+
+
+@kernel
+def start_tokens(tokens: Tokens) -> None:
+    clear(tokens.ids, tokens.bounds, tokens.offsets, tokens.word_ids)
+    append(tokens.bounds, 0)
+    tokens.next_word_id = 0
+
+
+@entry
+def load_tokens(tokens: Tokens, text_ends: Int32s, ids: Int32s) -> None:
+    """Takes in what was matched on a device."""
+    start_tokens(tokens)
+    for i in range(len(text_ends)):
+        append(tokens.bounds, text_ends[i])
+    copy_run(reserve(tokens.ids, len(ids)), 0, len(ids), ids, 0)
+    tokens.ids.size = len(ids)
+
+
+@entry
+def join_words(tokens: Tokens, word_bounds: Int64s) -> None:
+    """Makes one text of each run of texts that are really its words."""
+    bounds, word_ids = reserve(tokens.bounds, len(word_bounds)), items(tokens.word_ids)
+    joined = tokens.bounds.size  # built after the old bounds, since a text may have no words
+    for text in range(len(word_bounds)):
+        first = word_bounds[text] - word_bounds[0]
+        bounds[joined + text] = bounds[first]
+        if text + 1 < len(word_bounds) and len(word_ids):
+            for word in range(word_bounds[text + 1] - word_bounds[text]):
+                for token in range(bounds[first + word], bounds[first + word + 1]):
+                    word_ids[token] = word
+    for text in range(len(word_bounds)):
+        bounds[text] = bounds[joined + text]
+    tokens.bounds.size = len(word_bounds)

@@ -1,0 +1,1 @@
+"""The text stage: read, find added tokens, normalize and split."""

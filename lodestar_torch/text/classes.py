@@ -1,0 +1,120 @@
+"""The ways to split text, and the class that each gives to every code point."""
+
+import functools
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..jit.memory import Bytes
+from . import unicode
+from .split import ALONE, DROPPED, IN_OTHER_RUN, IN_WORD
+
+Kind = Literal[
+    "bert",
+    "whitespace",
+    "word_or_non_word",
+    "word_or_punctuation",
+    "hugging_face_whitespace",  # `word_or_non_word` by the oracle's older `\w`
+    "none",
+    "pattern",  # the kernels leave the text whole, and the pattern splits it afterwards
+]
+
+
+@dataclass(frozen=True)
+class Splitter:
+    kind: Kind
+    pattern: Any = None
+
+    @classmethod
+    def of_pattern(cls, pattern: Any) -> Self:
+        import regex
+
+        if isinstance(pattern, str):
+            try:
+                pattern = regex.compile(pattern)
+            except regex.error as error:
+                raise ValueError(f"{pattern!r} is not a valid pattern: {error}") from error
+        if not isinstance(pattern, re.Pattern | regex.Pattern) or isinstance(
+            pattern.pattern, bytes
+        ):
+            raise TypeError(f"a pattern must be a str or a compiled str pattern, not {pattern!r}")
+        return cls("pattern", pattern)
+
+    @property
+    def classes(self) -> Bytes:
+        return _classes(self.kind)
+
+
+def _matching(character_class: str) -> NDArray[np.bool_]:
+    import regex
+
+    everything = (
+        np.arange(unicode.CODE_POINTS, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    )
+    members = np.zeros(unicode.CODE_POINTS, np.bool_)
+    for run in regex.finditer(f"{character_class}+", everything):
+        members[run.start() : run.end()] = True
+    return members
+
+
+@functools.cache
+def _classes(kind: Kind) -> Bytes:
+    flags = unicode.load_unicode().flags
+    classes = np.full(unicode.CODE_POINTS, IN_WORD, np.uint8)
+    match kind:
+        case "none" | "pattern":
+            return classes
+        case "bert":
+            classes[flags & unicode.PUNCTUATION != 0] = ALONE
+        case "hugging_face_whitespace":
+            classes[flags & unicode.WORD == 0] = IN_OTHER_RUN
+        case "word_or_non_word":
+            classes[~_matching(r"\w")] = IN_OTHER_RUN
+        case "word_or_punctuation":
+            outside = ~_matching(r"\w")
+            classes[outside] = DROPPED
+            classes[outside & _matching(r"\p{P}")] = ALONE
+    classes[flags & unicode.SPACE != 0] = DROPPED
+    return classes
+
+
+_ESCAPED_CHAR = r"(?:\\x[0-7][0-9a-f]|[^\x00-\x7f]|[0-9A-Za-z])"
+_PORTABLE_RUN = rf"\[(?:{_ESCAPED_CHAR}(?:-{_ESCAPED_CHAR})?)+\]\+?"
+_PORTABLE = re.compile(rf"{_PORTABLE_RUN}(?:\|{_PORTABLE_RUN})*")
+
+
+def portable_pattern(splitter: Splitter) -> str:
+    """The split as a pattern of spelled-out ranges, which every regex engine reads alike."""
+    if splitter.pattern is not None:
+        if splitter.pattern.flags & re.IGNORECASE or not _PORTABLE.fullmatch(
+            splitter.pattern.pattern
+        ):
+            raise ValueError(
+                f"the pattern {splitter.pattern.pattern!r} cannot be saved, since Hugging Face's regex "
+                "engine may read it differently; pickle the tokenizer instead"
+            )
+        return splitter.pattern.pattern
+
+    def spell(code: int) -> str:
+        return f"\\x{code:02x}" if code < 0x80 else chr(code)
+
+    alternatives = []
+    for character_class, repeat in ((IN_WORD, "+"), (IN_OTHER_RUN, "+"), (ALONE, "")):
+        members = splitter.classes == character_class
+        members[0xD800:0xE000] = False
+        runs = np.flatnonzero(np.diff(members, prepend=False, append=False)).reshape(-1, 2)
+        if ranges := "".join(f"{spell(first)}-{spell(end - 1)}" for first, end in runs.tolist()):
+            alternatives.append(f"[{ranges}]{repeat}")
+    return "|".join(alternatives)
+
+
+def splitter_for_portable(pattern: str) -> Splitter | None:
+    if not _PORTABLE.fullmatch(pattern):
+        return None
+    compiled = (Splitter("word_or_non_word"), Splitter("word_or_punctuation"))
+    return next(
+        (s for s in compiled if portable_pattern(s) == pattern), None
+    ) or Splitter.of_pattern(pattern)

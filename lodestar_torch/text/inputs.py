@@ -1,0 +1,122 @@
+"""Gathers a caller's texts, in whatever container, into one private list, or says what is wrong."""
+
+import reprlib
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from ..jit.memory import Int64s
+from .read import LONGEST_TEXT
+
+
+class Inputs(NamedTuple):
+    """A batch's strings in reading order; with pairs, first and second texts take turns.
+
+    The list is a copy, so the strings outlive whatever other threads do to the caller's.
+    """
+
+    strings: list[Any]
+    texts_per_row: int
+    word_bounds: Int64s | None  # for split words: which strings make up each text
+
+    @property
+    def rows(self) -> int:
+        texts = len(self.strings) if self.word_bounds is None else len(self.word_bounds) - 1
+        return texts // self.texts_per_row
+
+    def first_string(self, row: int) -> int:
+        text = row * self.texts_per_row
+        return text if self.word_bounds is None else int(self.word_bounds[text])
+
+    def refuse(self, index: int) -> NoReturn:
+        """Raises the error for a string that could not be read."""
+        item, text, word = self.strings[index], index, ""
+        if self.word_bounds is not None:
+            text = int(np.searchsorted(self.word_bounds, index, "right")) - 1
+            word = f"word {index - self.word_bounds[text]} in "
+        place = word + _place(text, self.texts_per_row)
+        if isinstance(item, str):
+            raise ValueError(f"{place} has {len(item):,} characters; the limit is {LONGEST_TEXT:,}")
+        hint = ""
+        if isinstance(item, bytes):
+            hint = "; decode it first"
+        elif isinstance(item, list | tuple) and not word:
+            hint = "; for lists of words, pass is_split_into_words=True"
+        raise TypeError(f"{place} must be a str, but is {_describe(item)}{hint}")
+
+
+def _place(text: int, texts_per_row: int) -> str:
+    row, second = divmod(text, texts_per_row)
+    return f"row {row} of {'text_pair' if second else 'texts'}"
+
+
+def _describe(item: object) -> str:
+    return "None" if item is None else f"{reprlib.repr(item)} ({type(item).__name__})"
+
+
+def check_collection(texts: Any, name: str) -> None:
+    """Refuses what iterates, but not over texts: a dict or a table would give its keys."""
+    is_table = hasattr(texts, "columns") or hasattr(texts, "column_names")
+    if is_table or isinstance(texts, Mapping):
+        raise TypeError(
+            f"{name} is a whole {type(texts).__name__}; pass the column that holds the texts"
+        )
+    if isinstance(texts, bytes | bytearray) or not (
+        isinstance(texts, Iterable) or hasattr(texts, "__getitem__")
+    ):
+        raise TypeError(f"{name} must be a str or an iterable of str, but is {_describe(texts)}")
+
+
+def _listed(texts: Any, name: str) -> list[Any]:
+    if type(texts) is list:
+        return texts.copy()
+    if isinstance(texts, str):
+        return [texts]
+    check_collection(texts, name)
+    if hasattr(texts, "to_pylist"):  # Arrow's arrays iterate over wrappers
+        return texts.to_pylist()
+    return _listed(texts.tolist(), name) if hasattr(texts, "tolist") else list(texts)
+
+
+def _listed_sentences(texts: Any, name: str) -> list[Any]:
+    if isinstance(texts, str):
+        raise TypeError(
+            f"with is_split_into_words=True, {name} must hold lists of words, not be a str"
+        )
+    sentences = _listed(texts, name)
+    return [sentences] if sentences and isinstance(sentences[0], str) else sentences
+
+
+def _is_pair(item: Any, is_split: bool) -> bool:
+    if not isinstance(item, list | tuple) or len(item) != 2:
+        return False
+    return not is_split or all(isinstance(half, list | tuple) for half in item)
+
+
+def gather(texts: Any, text_pair: Any = None, is_split: bool = False) -> Inputs:
+    listed = _listed_sentences if is_split else _listed
+    rows, texts_per_row = listed(texts, "texts"), 1
+    if text_pair is not None:
+        firsts, seconds = rows, listed(text_pair, "text_pair")
+        if len(firsts) != len(seconds):
+            raise ValueError(f"texts has {len(firsts)} rows, but text_pair has {len(seconds)}")
+        rows, texts_per_row = firsts * 2, 2
+        rows[::2], rows[1::2] = firsts, seconds
+    elif rows and type(rows[0]) is not str and all(_is_pair(row, is_split) for row in rows):
+        rows, texts_per_row = list(chain.from_iterable(rows)), 2
+    if not is_split:
+        return Inputs(rows, texts_per_row, None)
+
+    strings: list[Any] = []
+    bounds = [0]
+    for words in rows:
+        if type(words) is not list:
+            place = _place(len(bounds) - 1, texts_per_row)
+            if isinstance(words, str) or not isinstance(words, Iterable):
+                raise TypeError(f"{place} must be a list of words, but is {_describe(words)}")
+            words = _listed(words, place)
+        strings += words
+        bounds.append(len(strings))
+    return Inputs(strings, texts_per_row, np.array(bounds, np.int64))

@@ -1,0 +1,155 @@
+"""The text stage's kernel: added tokens, normalization and splitting, a stretch of text at a time.
+
+A long text is cut where nothing can reach across the cut. That keeps the buffers small, and lets
+reading stop as soon as there are enough words to fill a row.
+"""
+
+from ..jit.compile import entry, inline, kernel
+from ..jit.memory import Chars
+from ..jit.simd import BLOCK, fill_run
+from ..jit.spans import append, as_chars, clear, item_size, items, part, reserve, store8
+from .normalize import ENTRY, MOST_BYTES_PER_CHAR, SPACE, first_byte, normalize
+from .read import CHARS_PER_WORD, NO_LIMIT, Texts, text_at, word_limit
+from .rules import Rules
+from .scan import MARKER_SIZE, NOT_FOUND, Scanner, find_token, with_stripped_spaces
+from .split import split_bert, split_by_class
+from .words import MOST_BYTES, SLACK, Words
+
+STRETCH = 1 << 13  # characters
+
+
+@kernel
+def _add_marker(
+    words: Words, scanner: Scanner, token: int, aligned: bool, begin: int, end: int
+) -> None:
+    at = words.text.size
+    store8(reserve(words.text, MARKER_SIZE + SLACK), at, scanner.markers[token])
+    append(words.starts, at)
+    append(words.ends, at + MARKER_SIZE)
+    words.text.size = at + MARKER_SIZE
+    if aligned:
+        append(words.origins, begin, begin, begin, begin, end - 1)
+
+
+@inline
+def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_origin: int) -> None:
+    """Adds the words of text that holds no raw token."""
+    begin, room = words.text.size, len(text) * MOST_BYTES_PER_CHAR + BLOCK + SLACK
+    out, origins = reserve(words.text, room), reserve(words.origins, room if aligned else 0)
+    end = normalize(rules.normalizer, text, out, begin, origins, first_origin)
+    if end > MOST_BYTES:
+        raise ValueError("more than 2 GiB of text could not be split at once; pass shorter texts")
+    words.text.size, words.origins.size = end, end if aligned else 0
+
+    scanner, size = rules.normalized_tokens, end - begin
+    position = scanned = 0
+    while True:
+        stretch = as_chars(part(items(words.text), begin, end))
+        token, start, scanned = find_token(scanner, stretch, scanned, size)
+        stop = scanned
+        if token != NOT_FOUND:
+            start, stop = with_stripped_spaces(scanner, token, stretch, start, stop, position)
+        out, upto = reserve(words.text, SLACK), begin + max(position, start)
+        if len(rules.classes):
+            split_by_class(rules.classes, out, begin + position, upto, words)
+        else:
+            split_bert(out, begin + position, upto, words)
+        if token == NOT_FOUND:
+            return
+        position = stop
+        if aligned:
+            origins = items(words.origins)
+            start, stop = origins[begin + start], origins[begin + stop - 1] + 1
+        _add_marker(words, scanner, token, aligned, start, stop)
+
+
+@kernel
+def _tail_start(rules: Rules, text: Chars, count: int) -> int:
+    """A place to start reading that has at least `count` words after it, or else 0."""
+    normalizer, at = rules.normalizer, len(text) - 1
+    while at > 0:
+        if text[at - 1] == SPACE and first_byte(normalizer, text[at]) > SPACE:
+            count -= 1
+        elif first_byte(normalizer, text[at]) == SPACE:  # CJK is spaced out, and so a word
+            count -= normalizer.table[text[at] * ENTRY + ENTRY - 1] > 1
+        if count <= 0:
+            return at
+        at -= 1
+    return 0
+
+
+@inline
+def _next_cut(rules: Rules, text: Chars, at: int, words_wanted: int) -> int:
+    # Wide strings are often CJK, with a word to a character.
+    at += min(STRETCH, words_wanted * (CHARS_PER_WORD if item_size(text) == 1 else 2) + BLOCK // 4)
+    while at < len(text) and not rules.cuts[first_byte(rules.normalizer, text[at])]:
+        at += 1
+    return min(at, len(text))
+
+
+@inline
+def _advance(rules: Rules, texts: Texts, words: Words, text: Chars) -> None:
+    """Adds the words up to the next cut or raw token."""
+    scanner, aligned, position = rules.raw_tokens, texts.aligned, words.position
+    shift = texts.shifts[words.index] if len(texts.shifts) else 0
+    if len(texts.rewritten) and texts.rewritten[words.index]:
+        words.scanned = len(text)
+    if words.cut <= position:
+        words.cut = _next_cut(rules, text, position, words.room)
+    token, start, words.scanned = find_token(scanner, text, words.scanned, words.cut)
+    stop = start
+    if token != NOT_FOUND:
+        start, stop = with_stripped_spaces(
+            scanner, token, text, start, words.scanned, words.last_token_end
+        )
+    if position < start:
+        _add_stretch(rules, words, part(text, position, start), aligned, shift + position)
+    if token != NOT_FOUND:
+        _add_marker(words, scanner, token, aligned, shift + start, shift + stop)
+        words.last_token_end = stop
+    words.position = stop
+
+
+@kernel
+def start_packing(words: Words, first: int) -> None:
+    empty(words)
+    words.index, words.room = first, 0
+
+
+@kernel
+def empty(words: Words) -> None:
+    clear(words.text, words.starts, words.ends, words.text_ends, words.origins)
+
+
+@kernel
+def pack_some(rules: Rules, texts: Texts, words: Words, last: int, enough_bytes: int) -> None:
+    """Goes on through the texts before `last`, until `words` holds about `enough_bytes`."""
+    while words.index < last and words.text.size + words.text_ends.size < enough_bytes:
+        text = text_at(texts, words.index)
+        if not words.room:
+            start, words.room = 0, word_limit(texts, words.index)
+            if texts.from_end:
+                if rules.tail_stands_alone and len(text) > 2 * CHARS_PER_WORD * words.room:
+                    start = _tail_start(rules, text, words.room)
+                words.room = NO_LIMIT
+            words.position = words.scanned = words.cut = words.last_token_end = start
+        before = words.starts.size
+        _advance(rules, texts, words, text)
+        added = min(words.starts.size - before, words.room)
+        words.starts.size = words.ends.size = before + added
+        words.room -= added
+        if not words.room or min(words.position, words.scanned) == len(text):
+            append(words.text_ends, words.starts.size)
+            words.index, words.room = words.index + 1, 0
+
+
+@entry
+def pack_all(rules: Rules, texts: Texts, words: Words, first: int, last: int) -> None:
+    start_packing(words, first)
+    pack_some(rules, texts, words, last, NO_LIMIT)
+    text = reserve(words.text, SLACK)
+    fill_run(text, words.text.size, SLACK, 0)
+    if texts.aligned:
+        reserve(words.origins, SLACK)
+        words.origins.size += SLACK
+    words.text.size += SLACK

@@ -1,0 +1,166 @@
+"""Finds added tokens in text, leftmost and then longest, by walking a trie of them.
+
+The same scanner reads raw text, whose items are code points, and normalized text, whose items are
+bytes. A token it finds becomes a *marker*: a five-byte word that the vocabulary's trie maps to the
+token's id, so the matchers need know nothing of added tokens.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..jit.compile import inline, kernel
+from ..jit.memory import Bytes, Chars, Int32s, Int64s, Struct
+from ..jit.simd import BLOCK, equal, first_bit, load_chars, low_bits
+from ..vocab.added import AddedToken
+from ..vocab.trie import FIRST_ROOT, NO_CHILD, Keys, pack_trie, step
+from . import unicode
+from .unicode import (
+    BREAK,
+    MARKER,
+    from_utf8,
+    is_continuation,
+    load_unicode,
+    to_utf8,
+    without_surrogate,
+)
+
+NOT_FOUND = -1
+MARKER_SIZE = 5
+
+_SINGLE_WORD, _LSTRIP, _RSTRIP, _IGNORED = 1, 2, 4, 8
+_FEW_LEADS = 3  # up to this many first characters are searched for a block at a time
+
+
+class Scanner(Struct):
+    nodes: Int32s  # empty if there is nothing to find
+    leads: Bytes  # the tokens' first characters, as `load_chars` gives them; empty if many
+    flags: Bytes
+    markers: Int64s
+    unicode_flags: Bytes
+    reads_utf8: bool
+
+
+def marker_of(token_id: int) -> bytes:
+    """Shaped like one UTF-8 character, so that it passes any limit on a word's length."""
+    return bytes([MARKER, *(0x80 | token_id >> shift & 0x3F for shift in (0, 6, 12, 18))])
+
+
+def make_scanner(
+    tokens: Mapping[str, tuple[int, AddedToken]],
+    *,
+    reads_utf8: bool,
+    find_special: bool,
+    trim: bool,
+) -> Scanner:
+    """`tokens` maps what to look for, a character for each item of the text, to id and token."""
+    if not any(find_special or not token.special for _, token in tokens.values()):
+        return Scanner()
+    keys = Keys.of([pattern.encode() for pattern in tokens], range(len(tokens)))
+    leads = sorted({min(ord(pattern[0]), 0xFF) for pattern in tokens})
+    flags = [
+        _SINGLE_WORD * token.single_word
+        | _LSTRIP * (token.lstrip and not trim)
+        | _RSTRIP * (token.rstrip and not trim)
+        | _IGNORED * (token.special and not find_special)
+        for _, token in tokens.values()
+    ]
+    markers = b"".join(marker_of(token_id).ljust(8) for token_id, _ in tokens.values())
+    return Scanner(
+        nodes=pack_trie(keys).numpy(),
+        leads=(leads * _FEW_LEADS)[:_FEW_LEADS] if len(leads) <= _FEW_LEADS else [],
+        flags=flags,
+        markers=np.frombuffer(markers, np.int64),
+        unicode_flags=load_unicode().flags,
+        reads_utf8=reads_utf8,
+    )
+
+
+@kernel
+def _longest_at(nodes: Int32s, text: Chars, at: int) -> tuple[int, int]:
+    base, token, end = FIRST_ROOT, NOT_FOUND, at
+    while at < len(text):
+        utf8, size = to_utf8(without_surrogate(text[at]))
+        found = NOT_FOUND
+        for _ in range(size):
+            base, found = step(nodes, base, utf8 & 0xFF)
+            if base == NO_CHILD:
+                return token, end
+            utf8 >>= 8
+        at += 1
+        if found >= 0:
+            token, end = found, at
+    return token, end
+
+
+@kernel
+def _neighbour(scanner: Scanner, text: Chars, at: int, direction: int) -> tuple[int, int]:
+    """The flags of the character after `at` (direction 1) or before it (-1), and its far side."""
+    i = at - (direction < 0)
+    while (
+        scanner.reads_utf8 and 0 <= i < len(text) and (text[i] == BREAK or is_continuation(text[i]))
+    ):
+        i += direction
+    if not 0 <= i < len(text):
+        return 0, at
+    code, after = text[i], i + 1
+    if scanner.reads_utf8:
+        code, after = from_utf8(text, i)
+    return scanner.unicode_flags[code], after if direction > 0 else i
+
+
+@kernel
+def _past_spaces(scanner: Scanner, text: Chars, at: int, direction: int, stop: int) -> int:
+    flags, beyond = _neighbour(scanner, text, at, direction)
+    while flags & unicode.SPACE and (stop - beyond) * direction >= 0:
+        at = beyond
+        flags, beyond = _neighbour(scanner, text, at, direction)
+    return at
+
+
+@kernel
+def _is_taken(scanner: Scanner, token: int, text: Chars, begin: int, end: int) -> bool:
+    flags = scanner.flags[token]
+    if flags & _SINGLE_WORD:
+        around = _neighbour(scanner, text, begin, -1)[0] | _neighbour(scanner, text, end, 1)[0]
+        if around & unicode.WORD:
+            return False
+    return not flags & _IGNORED
+
+
+@inline
+def find_token(scanner: Scanner, text: Chars, at: int, stop: int) -> tuple[int, int, int]:
+    """The first token that starts in `text[at:stop]`, with its start and end.
+
+    If there is none: NOT_FOUND, `stop`, and where the next search should start.
+    """
+    nodes, leads = scanner.nodes, scanner.leads
+    while at < stop and len(nodes):
+        if len(leads):
+            count = min(BLOCK, stop - at)
+            block = load_chars(text, at, count)
+            hits = equal(block, leads[0]) | equal(block, leads[1]) | equal(block, leads[2])
+            if not hits & low_bits(count):
+                at += count
+                continue
+            at += first_bit(hits)
+        token, end = _longest_at(nodes, text, at)
+        if token == NOT_FOUND:
+            at += 1
+        elif _is_taken(scanner, token, text, at, end):
+            return token, at, end
+        else:
+            at = end  # as in the oracle, a refused match hides any token inside it
+    return NOT_FOUND, stop, max(at, stop)
+
+
+@kernel
+def with_stripped_spaces(
+    scanner: Scanner, token: int, text: Chars, begin: int, end: int, floor: int
+) -> tuple[int, int]:
+    """A token's span once `lstrip` and `rstrip` have widened it, back to `floor` at most."""
+    if scanner.flags[token] & _LSTRIP:
+        begin = _past_spaces(scanner, text, begin, -1, floor)
+    if scanner.flags[token] & _RSTRIP:
+        end = _past_spaces(scanner, text, end, 1, len(text))
+    return begin, end

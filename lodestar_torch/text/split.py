@@ -1,0 +1,53 @@
+"""Finds the words in normalized bytes, and appends their starts and ends to `Words`."""
+
+from ..jit.compile import inline, kernel
+from ..jit.memory import Bytes
+from ..jit.simd import BLOCK, LANES, between, load_block, low_bits, store_positions, top_bits
+from ..jit.spans import as_chars, reserve
+from .unicode import from_utf8
+from .words import Words
+
+# What a character does under `split_by_class`.
+DROPPED = 0
+ALONE = 1  # it is a word by itself
+IN_WORD = 2  # neighbours of one class form a word
+IN_OTHER_RUN = 3
+
+
+@inline
+def split_bert(text: Bytes, begin: int, end: int, words: Words) -> None:
+    """BERT's split, on text that the normalizer has cleaned and given BREAKs."""
+    room = end - begin + LANES + 1
+    starts, ends = reserve(words.starts, room), reserve(words.ends, room)
+    started = ended = words.starts.size
+    letter_carry = mark_carry = 0
+    for at in range(begin, end + 1, BLOCK):
+        block, inside = load_block(text, at), low_bits(end - at)
+        letters = between(block, ord("a"), ord("z")) | between(block, ord("A"), ord("Z"))
+        letters = (
+            letters | between(block, ord("0"), ord("9")) | between(block, 0x80, 0xFD)
+        ) & inside
+        marks = between(block, ord("!"), ord("~")) & ~letters & inside
+        after_letter, after_mark = letters << 1 | letter_carry, marks << 1 | mark_carry
+        started = store_positions(starts, started, letters & ~after_letter | marks, at)
+        ended = store_positions(ends, ended, ~letters & after_letter | after_mark, at)
+        letter_carry, mark_carry = top_bits(letters, 1), top_bits(marks, 1)
+    words.starts.size = words.ends.size = started
+
+
+@kernel
+def split_by_class(classes: Bytes, text: Bytes, begin: int, end: int, words: Words) -> None:
+    """Any split that a class for each code point can express."""
+    starts, ends = reserve(words.starts, end - begin + 1), reserve(words.ends, end - begin + 1)
+    started = ended = words.starts.size
+    previous, at = DROPPED, begin
+    while at < end:
+        code, after = from_utf8(as_chars(text), at)
+        current = classes[code]
+        boundary = (current != previous) | (current == ALONE)
+        starts[started] = ends[ended] = at  # kept only if the count moves on: no branch to miss
+        started += boundary & (current != DROPPED)
+        ended += boundary & (previous != DROPPED)
+        previous, at = current, after
+    ends[ended] = end
+    words.starts.size = words.ends.size = started

@@ -1,0 +1,91 @@
+"""The text stage as Python sees it: strings in, packed words out."""
+
+import functools
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from ..vocab.added import AddedToken
+from . import custom
+from .classes import Splitter
+from .inputs import Inputs, gather
+from .normalize import normalize_str
+from .pack import pack_all
+from .read import NO_LIMIT, Texts, read_texts
+from .rules import BertNormalization, Rules, make_rules
+from .unicode import BREAK
+from .words import PackedWords, Words
+
+Normalization = BertNormalization | Callable[[str], str] | None
+
+
+def _read_whole(inputs: Inputs, aligned: bool) -> Texts:
+    texts = Texts()
+    if (work := read_texts(texts, inputs.strings, NO_LIMIT, False, False, aligned)) < 0:
+        inputs.refuse(~work)
+    return texts
+
+
+def _pack(rules: Rules, texts: Texts, first: int, last: int) -> PackedWords:
+    words = Words()
+    pack_all(rules, texts, words, first, last)
+    return PackedWords.copy_of(words)
+
+
+class TextStage:
+    def __init__(
+        self,
+        normalization: Normalization,
+        splitter: Splitter,
+        added: Mapping[int, AddedToken],
+        *,
+        find_special: bool = True,
+        trim: bool = False,
+    ) -> None:
+        self.pattern = splitter.pattern
+        self.callback = normalization if callable(normalization) else None
+        self.is_compiled = self.pattern is None and self.callback is None
+        steps = (
+            normalization if isinstance(normalization, BertNormalization) else BertNormalization()
+        )
+        rewrite = functools.partial(custom.checked, self.callback or str)
+        self.rules = make_rules(
+            steps, splitter, added, find_special=find_special, trim=trim, rewrite=rewrite
+        )
+        if self.callback:
+            raw = {token_id: token for token_id, token in added.items() if not token.normalized}
+            self._stretch_rules = make_rules(
+                steps, Splitter("none"), raw, find_special=find_special
+            )
+
+    def pack(self, strings: list[str], texts: Texts, first: int, last: int) -> PackedWords:
+        """The words of `strings[first:last]`. `texts` has read all of `strings`."""
+        if self.callback:
+            words = self._pack_rewritten(self.callback, strings[first:last], texts.aligned)
+        else:
+            words = _pack(self.rules, texts, first, last)
+        return custom.split_with_pattern(self.pattern, words) if self.pattern else words
+
+    def _rewrite(self, callback: Callable[[str], str], strings: list[str]) -> custom.Rewritten:
+        inputs = Inputs(strings, 1, None)
+        stretches = _pack(self._stretch_rules, _read_whole(inputs, True), 0, len(strings))
+        return custom.rewrite(callback, strings, stretches)
+
+    def _pack_rewritten(
+        self, callback: Callable[[str], str], strings: list[str], aligned: bool
+    ) -> PackedWords:
+        rewritten = self._rewrite(callback, strings)
+        texts = _read_whole(Inputs(rewritten.strings, 1, None), aligned)
+        texts.shifts, texts.rewritten = rewritten.shifts, rewritten.is_normalized
+        words = _pack(self.rules, texts, 0, len(rewritten.strings))
+        return words._replace(text_ends=np.append(0, words.text_ends)[rewritten.text_ends])
+
+    def word_spans(self, text: str) -> list[tuple[int, int]]:
+        inputs = gather([text])
+        spans = self.pack(inputs.strings, _read_whole(inputs, True), 0, 1).spans()
+        return [(start, end) for start, end in spans.tolist()]
+
+    def normalize(self, text: str) -> str:
+        if self.callback:
+            return "".join(self._rewrite(self.callback, [text]).strings)
+        return normalize_str(self.rules.normalizer, text).replace(bytes([BREAK]), b"").decode()

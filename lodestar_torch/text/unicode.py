@@ -1,0 +1,85 @@
+"""The oracle's facts about each code point, as `scripts/record_unicode.py` recorded them; UTF-8."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from ..jit.compile import inline, kernel
+from ..jit.memory import Bytes, Chars, Int32s, Struct
+
+DATA_FILE = Path(__file__).with_name("unicode.npz")
+CODE_POINTS = 0x110000
+
+CONTROL = 1  # BERT deletes it
+SPACE = 2
+PUNCTUATION = 4
+CJK = 8
+WORD = 16  # `\w`, which an added token's `single_word` goes by
+STRIPS = 32  # it changes when decomposed and stripped of non-spacing marks
+LOWERS = 64
+
+REPLACEMENT_ROW = 5  # a code point, how many replace it, and up to three that do
+
+# Two bytes that UTF-8 never holds, so that no text can imitate them.
+BREAK = 0xFF  # ends a word where the text has no space
+MARKER = 0xFE  # starts a word that stands for an added token
+
+
+class Unicode(Struct):
+    flags: Bytes
+    stripped: Int32s  # replacement rows, sorted by code point
+    lowered: Int32s
+
+
+@functools.cache
+def load_unicode() -> Unicode:
+    with np.load(DATA_FILE) as tables:
+        return Unicode(**tables)
+
+
+@kernel
+def find_replacement(rows: Int32s, code: int) -> int:
+    """Where the row of `code`, which must have one, starts."""
+    low, high = 0, len(rows) // REPLACEMENT_ROW
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if rows[middle * REPLACEMENT_ROW] <= code:
+            low = middle
+        else:
+            high = middle
+    return low * REPLACEMENT_ROW
+
+
+@inline
+def without_surrogate(code: int) -> int:
+    return 0xFFFD if code & ~0x7FF == 0xD800 else code
+
+
+@kernel
+def to_utf8(code: int) -> tuple[int, int]:
+    """The bytes as one little-endian number, and how many they are."""
+    if code < 0x80:
+        return code, 1
+    utf8, size = 0, 1
+    while code >= 0x80 >> size:
+        utf8, code, size = utf8 << 8 | 0x80 | code & 0x3F, code >> 6, size + 1
+    return utf8 << 8 | 0xFF00 >> size & 0xFF | code, size
+
+
+@inline
+def is_continuation(byte: int) -> bool:
+    return byte & 0xC0 == 0x80
+
+
+@inline
+def from_utf8(text: Chars, at: int) -> tuple[int, int]:
+    """The code point at a position in valid UTF-8, and the position after it."""
+    lead = text[at]
+    if lead < 0x80:
+        return lead, at + 1
+    size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
+    code = lead & 0x7F >> size
+    for i in range(at + 1, at + size):
+        code = code << 6 | text[i] & 0x3F
+    return code, at + size

@@ -1,0 +1,70 @@
+"""The text stage's output: normalized bytes, and where each word lies in them.
+
+text        b"hello, world" b"again"
+starts      0  5  7   12
+ends        5  6  12  17
+text_ends   3  4            the first text has three words, the second one
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
+from ..jit.simd import BLOCK
+
+MOST_BYTES = (1 << 31) - 2 * BLOCK  # positions are int32
+SLACK = BLOCK  # bytes after the text that kernels may read
+
+
+class Words(Struct):
+    text: Buffer[np.uint8]
+    starts: Buffer[np.int32]
+    ends: Buffer[np.int32]
+    text_ends: Buffer[np.int64]
+    origins: Buffer[np.int32]  # if asked for: the character that each byte came from
+    # Where packing stands, since one long text can fill the buffers many times over.
+    index: int
+    position: int  # the next character to normalize
+    scanned: int  # the next character at which an added token could start
+    cut: int  # where the current stretch ends
+    last_token_end: int
+    room: int  # how many more of this text's words can matter; 0 between texts
+
+
+class PackedWords(NamedTuple):
+    """`Words` as arrays, for the ways to a matcher that pass through Python."""
+
+    text: Bytes  # ends with SLACK spare bytes
+    starts: Int32s
+    ends: Int32s
+    text_ends: Int64s
+    origins: Int32s
+
+    @classmethod
+    def copy_of(cls, words: Words) -> Self:
+        return cls(*(getattr(words, name).view().copy() for name in cls._fields))
+
+    def spans(self) -> Int32s:
+        """Each word's start and end in its text. Needs the origins."""
+        return np.stack([self.origins[self.starts], self.origins[self.ends - 1] + 1], 1)
+
+    @staticmethod
+    def joined_bytes(parts: Sequence["PackedWords"]) -> list[int]:
+        """The size of each array of the parts once they are joined."""
+        sizes = [sum(array.nbytes for array in arrays) for arrays in zip(*parts, strict=True)]
+        if sizes[0] > MOST_BYTES:
+            raise ValueError("more than 2 GiB of text cannot be packed at once; use stream()")
+        return sizes
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], into: Self) -> Self:
+        """Writes several batches of words as one."""
+        firsts = [0] * len(into)
+        for part in parts:
+            shifts = (0, firsts[0], firsts[0], firsts[1], 0)
+            for source, target, first, shift in zip(part, into, firsts, shifts, strict=True):
+                np.add(source, shift, out=target[first : first + len(source)])
+            firsts = [first + len(source) for first, source in zip(firsts, part, strict=True)]
+        return into

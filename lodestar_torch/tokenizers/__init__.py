@@ -1,0 +1,1 @@
+"""The public tokenizer classes and their options."""

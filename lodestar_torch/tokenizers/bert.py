@@ -1,0 +1,153 @@
+"""BERT: WordPiece with its normalizer, its split, and `[CLS]` and `[SEP]` around each row."""
+
+from collections.abc import Iterable
+from typing import ClassVar, cast
+
+import torch
+
+from ..vocab.decode import id_array
+from ..vocab.template import Frame
+from .options import BertOptions
+from .wordpiece import WordPieceTokenizer
+
+Ids = Iterable[int]
+
+
+def _deliver(values: list[int], out: torch.Tensor | None) -> list[int] | int:
+    if out is None:
+        return values
+    if (
+        not isinstance(out, torch.Tensor)
+        or out.dim() != 1
+        or out.dtype not in (torch.int32, torch.int64)
+    ):
+        raise TypeError("out must be a 1-D tensor of int64 or int32")
+    if len(out) < len(values):
+        raise ValueError(
+            f"out is too small: it holds {len(out)} values, and {len(values)} are needed"
+        )
+    out[: len(values)] = torch.tensor(values, dtype=out.dtype)
+    return len(values)
+
+
+class BertTokenizer(WordPieceTokenizer):
+    """The tokenizer of BERT, DistilBERT, MPNet, MiniLM and their kin.
+
+    >>> tok = BertTokenizer.from_pretrained("google-bert/bert-base-uncased")
+    >>> tok(["Hello, world!"]).input_ids.tolist()
+    [[101, 7592, 1010, 2088, 999, 102]]
+    """
+
+    _options_type: ClassVar[type[BertOptions]] = BertOptions
+
+    @property
+    def _options(self) -> BertOptions:
+        return cast(BertOptions, self._spec.options)
+
+    @property
+    def lower_case_before_tokenization(self) -> bool:
+        return bool(self._options.lower_case_before_tokenization)
+
+    @property
+    def apply_basic_tokenization(self) -> bool:
+        return self._options.apply_basic_tokenization
+
+    @property
+    def split_on_special_tokens(self) -> bool:
+        return self._options.split_on_special_tokens
+
+    @property
+    def individually_tokenize_cjk(self) -> bool:
+        return self._options.individually_tokenize_cjk
+
+    @property
+    def remove_non_spacing_marks(self) -> bool:
+        return bool(self._options.remove_non_spacing_marks)
+
+    @property
+    def separator_token(self) -> str:
+        return self._options.separator_token
+
+    @property
+    def separator_token_id(self) -> int:
+        return self._ids_by_token[self.separator_token]
+
+    @property
+    def padding_token(self) -> str:
+        return self._options.padding_token
+
+    @property
+    def padding_token_id(self) -> int:
+        return self._spec.rows.padding_id
+
+    @property
+    def classification_token(self) -> str:
+        return self._options.classification_token
+
+    @property
+    def classification_token_id(self) -> int:
+        return self._ids_by_token[self.classification_token]
+
+    @property
+    def masking_token(self) -> str:
+        return self._options.masking_token
+
+    @property
+    def masking_token_id(self) -> int | None:
+        """None if the vocabulary has no `[MASK]`."""
+        return self.token_to_id(self.masking_token)
+
+    def _framed(
+        self, token_ids: Ids, additional_token_ids: Ids | None
+    ) -> list[tuple[int, int, int]]:
+        """Each position's id, type id, and whether the template put it there."""
+        template = self._spec.rows.template
+        frame: Frame = template.single if additional_token_ids is None else template.pair
+        first, second = (
+            id_array(() if ids is None else ids).tolist()
+            for ids in (token_ids, additional_token_ids)
+        )
+        return [
+            *((*slot, 1) for slot in frame.before),
+            *((i, frame.first_type, 0) for i in first),
+            *((*slot, 1) for slot in frame.between),
+            *((i, frame.second_type, 0) for i in second),
+            *((*slot, 1) for slot in frame.after),
+        ]
+
+    def build_inputs_with_special_tokens(
+        self,
+        token_ids: Ids,
+        additional_token_ids: Ids | None = None,
+        *,
+        out: torch.Tensor | None = None,
+    ) -> list[int] | int:
+        """The ids inside the template. With `out`, writes them there and returns their count."""
+        return _deliver([i for i, _, _ in self._framed(token_ids, additional_token_ids)], out)
+
+    def create_token_type_ids_from_sequences(
+        self,
+        token_ids: Ids,
+        additional_token_ids: Ids | None = None,
+        *,
+        out: torch.Tensor | None = None,
+    ) -> list[int] | int:
+        """The type ids that go with `build_inputs_with_special_tokens`."""
+        return _deliver(
+            [type_id for _, type_id, _ in self._framed(token_ids, additional_token_ids)], out
+        )
+
+    def get_special_tokens_mask(
+        self,
+        token_ids: Ids,
+        additional_token_ids: Ids | None = None,
+        already_has_special_tokens: bool = False,
+        *,
+        out: torch.Tensor | None = None,
+    ) -> list[int] | int:
+        """1 where the template puts a token; or, if the ids already have them, at each special id."""
+        framed = self._framed(token_ids, additional_token_ids)
+        if not already_has_special_tokens:
+            return _deliver([is_template for _, _, is_template in framed], out)
+        special = set(self.special_tokens.values())
+        return _deliver([int(i in special) for i, _, is_template in framed if not is_template], out)

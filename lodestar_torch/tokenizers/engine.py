@@ -1,0 +1,174 @@
+"""What every tokenizer is built on: its spec and device, and the call that makes a batch."""
+
+import abc
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, Literal, TypeAlias
+
+import torch
+
+from ..batch import output
+from ..batch.batch import Batch, Ragged
+from ..batch.pipeline import Encoder, encode_on_cpu, encode_with_triton
+from ..batch.request import MAX_POSITIONS, Keywords, Padding, Request, Side, Truncation
+from ..batch.shares import Share
+from ..match.choice import (
+    CPU,
+    ON_CPU,
+    Device,
+    Matcher,
+    Route,
+    check_matcher,
+    choose_route,
+    in_loader_worker,
+    resolve_device,
+)
+from ..text.inputs import Inputs, gather
+from .spec import AnySpec
+
+TextInput: TypeAlias = str | Iterable[str] | Iterable[Sequence[str]]
+
+_MOST_REQUESTS = 256
+
+
+class Engine(abc.ABC, Generic[AnySpec]):
+    def __init__(self, spec: AnySpec, device: Device = None, matcher: Matcher = "auto") -> None:
+        self._spec, self._device_given, self._matcher = spec, device, check_matcher(matcher)
+        self._device = resolve_device(device)
+        self._requests: dict[tuple[Any, ...], Request] = {}
+        self._encoders: dict[tuple[bool, bool], Any] = {}
+        self._encoder = self._encoder_for(True, True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._spec, self._device_given, self._matcher)
+
+    @abc.abstractmethod
+    def _make_encoder(self, normalize: bool, split: bool) -> Encoder: ...
+
+    def _encoder_for(self, normalize: bool, split: bool) -> Any:
+        if (normalize, split) not in self._encoders:
+            self._encoders[normalize, split] = self._make_encoder(normalize, split)
+        return self._encoders[normalize, split]
+
+    @property
+    def device(self) -> torch.device:
+        """Where batches are delivered."""
+        return self._device
+
+    @property
+    def matcher(self) -> Literal["cpu", "triton"]:
+        """The matcher that makes this tokenizer's batches."""
+        return "triton" if self._route(None).triton else "cpu"
+
+    @property
+    def model_max_length(self) -> int | None:
+        """The most tokens that the model takes in a row, if the checkpoint says."""
+        return self._spec.rows.model_max_length
+
+    def _route(self, device: Device) -> Route:
+        if device is not None:
+            return choose_route(self._matcher, resolve_device(device))
+        if (self._device is CPU and self._matcher != "triton") or in_loader_worker():
+            return ON_CPU
+        return choose_route(self._matcher, self._device)
+
+    def _request(self, texts_per_row: int, keywords: tuple[Any, ...]) -> Request:
+        """`keywords` are the fields of `Keywords`; a plain tuple is quicker to make."""
+        request = self._requests.get((texts_per_row, keywords))
+        if request is None:
+            if len(self._requests) >= _MOST_REQUESTS:
+                self._requests.clear()
+            request = Request(self._spec.rows, Keywords(*keywords), texts_per_row)
+            self._requests[texts_per_row, keywords] = request
+        return request
+
+    def _encode(self, encoder: Any, inputs: Inputs, request: Request, route: Route) -> list[Share]:
+        if route.triton:
+            return encode_with_triton(encoder, inputs, request, route.device)
+        return encode_on_cpu(encoder, inputs, request)
+
+    def __call__(
+        self,
+        texts: TextInput,
+        text_pair: TextInput | None = None,
+        *,
+        padding: Padding = True,
+        truncation: Truncation = None,
+        max_length: int | None = None,
+        stride: int = 0,
+        pad_to_multiple_of: int | None = None,
+        padding_side: Side | None = None,
+        truncation_side: Side | None = None,
+        add_special_tokens: bool = True,
+        is_split_into_words: bool = False,
+        return_offsets_mapping: bool = False,
+        return_special_tokens_mask: bool = False,
+        return_overflowing_tokens: bool = False,
+        return_token_type_ids: bool | None = None,
+        return_attention_mask: bool | None = None,
+        return_tensors: Literal["pt"] = "pt",
+        device: Device = None,
+        dtype: torch.dtype = torch.int64,
+        max_positions: int = MAX_POSITIONS,
+    ) -> Batch:
+        """Turns texts, or pairs of texts, into the model's padded tensors.
+
+        The keywords mean what they do in transformers, but the defaults differ: rows are padded to
+        the longest, one `str` gives one row, and `max_length` alone truncates.
+
+        Args:
+            device: Where the tensors go, if not to the tokenizer's device.
+            dtype: `torch.int64` or `torch.int32`.
+            max_positions: A batch whose rows times width is more than this is refused.
+        """
+        inputs = gather(texts, text_pair, is_split_into_words)
+        keywords = (
+            padding,
+            truncation,
+            max_length,
+            stride,
+            pad_to_multiple_of,
+            padding_side,
+            truncation_side,
+            add_special_tokens,
+            is_split_into_words,
+            return_offsets_mapping,
+            return_special_tokens_mask,
+            return_overflowing_tokens,
+            return_token_type_ids,
+            return_attention_mask,
+            return_tensors,
+            dtype,
+            max_positions,
+        )
+        request, route = self._request(inputs.texts_per_row, keywords), self._route(device)
+        return output.padded(
+            request, self._encode(self._encoder, inputs, request, route), route.device
+        )
+
+    def encode_ragged(
+        self,
+        texts: TextInput,
+        text_pair: TextInput | None = None,
+        *,
+        truncation: Truncation = None,
+        max_length: int | None = None,
+        truncation_side: Side | None = None,
+        add_special_tokens: bool = True,
+        is_split_into_words: bool = False,
+        device: Device = None,
+        dtype: torch.dtype = torch.int64,
+    ) -> Ragged:
+        """The same rows as the call gives, laid end to end without padding."""
+        inputs, route = gather(texts, text_pair, is_split_into_words), self._route(device)
+        keywords = Keywords(
+            False,
+            truncation,
+            max_length,
+            truncation_side=truncation_side,
+            add_special_tokens=add_special_tokens,
+            dtype=dtype,
+        )
+        request = self._request(inputs.texts_per_row, keywords)
+        return output.ragged(
+            request, self._encode(self._encoder, inputs, request, route), route.device
+        )

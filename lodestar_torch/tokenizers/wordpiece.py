@@ -1,0 +1,191 @@
+"""WordPiece: greedy longest match of each word against a vocabulary."""
+
+import functools
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, ClassVar, Self
+
+from ..match.choice import Device, Matcher
+from ..match.cpu import CpuMatcher
+from ..match.encoder import WordPieceEncoder
+from ..match.pieces import Pieces
+from ..text.classes import Splitter
+from ..text.stage import TextStage
+from ..vocab.checkpoint import Checkpoint, HubOptions
+from ..vocab.files import LoadLimits, Source, name_of, run_cancellable
+from ..vocab.wordpiece import WordPieceVocabulary, read_pieces
+from .base import ROW_KEYWORDS, Tokenizer
+from .lookup import CLOSED_UP, tidy
+from .options import WordPieceOptions, given
+from .spec import WordPieceSpec
+from .wordpiece_files import MODEL_FILES, read_spec, spec_json
+from .wordpiece_spec import make_spec
+
+
+class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
+    """Made with `create`, it has no normalizer and no template, and splits on whitespace."""
+
+    _options_type: ClassVar[type[WordPieceOptions]] = WordPieceOptions
+
+    @classmethod
+    def _chosen_options(
+        cls, options: WordPieceOptions | None, keywords: dict[str, Any]
+    ) -> dict[str, Any]:
+        chosen = given(options) | keywords
+        names = [option.name for option in fields(cls._options_type)]
+        if unknown := [name for name in chosen if name not in names]:
+            raise TypeError(
+                f"{cls.__name__} has no option {unknown[0]!r}; its options are {', '.join([*names, *ROW_KEYWORDS])}"
+            )
+        cls._options_type(**chosen)  # checks their types
+        return chosen
+
+    @classmethod
+    def create(
+        cls,
+        vocabulary: Source | WordPieceVocabulary,
+        options: WordPieceOptions | None = None,
+        *,
+        model_max_length: int | None = None,
+        limits: LoadLimits | None = None,
+        device: Device = None,
+        matcher: Matcher = "auto",
+    ) -> Self:
+        """From a `vocab.txt`, as a path or a binary stream, or from a loaded vocabulary.
+
+        Args:
+            device: Where batches go. By default CUDA if there is one, else the CPU.
+            matcher: "auto" runs the Triton kernels on CUDA and the Numba ones elsewhere.
+        """
+        chosen, name = cls._chosen_options(options, {}), "the vocabulary"
+        if isinstance(vocabulary, WordPieceVocabulary):
+            if limits:
+                limits.check_tokens(vocabulary.ids, len(vocabulary), name)
+        else:
+            name = name_of(vocabulary)
+            markers = {
+                key: chosen[key]
+                for key in ("unknown_token", "continuing_subword_prefix")
+                if key in chosen
+            }
+            pieces = read_pieces(vocabulary, limits or LoadLimits())
+            vocabulary = WordPieceVocabulary(
+                pieces, lowercase=chosen.get("lower_case_before_tokenization"), **markers
+            )
+        chosen.setdefault("unknown_token", vocabulary.unknown_token)
+        chosen.setdefault("continuing_subword_prefix", vocabulary.continuing_subword_prefix)
+        spec = make_spec(vocabulary, cls._options_type(**chosen), name)
+        return cls._build(spec, device, matcher, model_max_length=model_max_length)
+
+    @classmethod
+    async def create_async(
+        cls,
+        vocabulary: Source | WordPieceVocabulary,
+        options: WordPieceOptions | None = None,
+        **keywords: Any,
+    ) -> Self:
+        """`create`, off the event loop. Cancelling it stops the reading of a stream."""
+        return await run_cancellable(
+            lambda source: cls.create(source, options, **keywords), vocabulary
+        )
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | os.PathLike[str],
+        options: WordPieceOptions | None = None,
+        *,
+        revision: str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        token: str | bool | None = None,
+        local_files_only: bool = False,
+        limits: LoadLimits | None = None,
+        device: Device = None,
+        matcher: Matcher = "auto",
+        **keywords: Any,
+    ) -> Self:
+        """From a model's name on the Hugging Face Hub, a folder, or a `tokenizer.json`.
+
+        Args:
+            options: Those that differ from their defaults replace what the files say.
+            keywords: Single options by name, which win over both; and `model_max_length`,
+                `padding_side` and `truncation_side`.
+        """
+        row_settings = {key: keywords.pop(key) for key in ROW_KEYWORDS if key in keywords}
+        chosen = cls._chosen_options(options, keywords)
+        hub = HubOptions(
+            revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
+        )
+        checkpoint = Checkpoint(name, MODEL_FILES, limits or LoadLimits(), hub)
+        with checkpoint.reading():
+            spec = read_spec(checkpoint, cls._options_type, chosen)
+        return cls._build(spec, device, matcher, **row_settings)
+
+    @property
+    def vocabulary(self) -> WordPieceVocabulary:
+        return self._spec.vocabulary
+
+    @property
+    def unknown_token(self) -> str:
+        return self._spec.options.unknown_token
+
+    @property
+    def unknown_token_id(self) -> int:
+        return self.vocabulary.ids[self.unknown_token]
+
+    @property
+    def continuing_subword_prefix(self) -> str:
+        return self._spec.options.continuing_subword_prefix
+
+    @property
+    def max_input_chars_per_word(self) -> int:
+        return self._spec.options.max_input_chars_per_word
+
+    @property
+    def _model_ids(self) -> Mapping[str, int]:
+        return self.vocabulary.ids
+
+    @functools.cached_property
+    def _cpu_matcher(self) -> CpuMatcher:
+        spec, ids = self._spec, self.vocabulary.ids
+        if not spec.find_special:  # nor may a control token match as an ordinary piece
+            control = self.special_tokens
+            ids = {piece: i for piece, i in ids.items() if piece not in control}
+        pieces = Pieces(
+            ids,
+            prefix=self.continuing_subword_prefix,
+            unknown_id=self.unknown_token_id,
+            max_chars=min(self.max_input_chars_per_word, (1 << 31) - 1),
+            added_ids=spec.added,
+        )
+        return CpuMatcher(pieces)
+
+    def _make_encoder(self, normalize: bool, split: bool) -> WordPieceEncoder:
+        spec = self._spec
+        stage = TextStage(
+            spec.normalization if normalize else None,
+            spec.splitter if split else Splitter("none"),
+            spec.added,
+            find_special=spec.find_special,
+            trim=spec.rows.template.trims_offsets,
+        )
+        return WordPieceEncoder(stage, self._cpu_matcher)
+
+    def _spell(self, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
+        prefix, decoding = self.continuing_subword_prefix, self._spec.decoding
+        joins = decoding != "spaced"
+        later = [
+            token[len(prefix) :] if joins and token.startswith(prefix) else f" {token}"
+            for token in tokens
+        ]
+        if decoding == "tidy":  # the oracle tidies each token by itself
+            for i, token in enumerate(tokens):
+                if " " in token or token.startswith(CLOSED_UP):
+                    tokens[i], later[i] = (
+                        tidy(text).replace(" do not", " don't") for text in (token, later[i])
+                    )
+        return list(map(str.encode, tokens)), list(map(str.encode, later))
+
+    def _json(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return spec_json(self._spec)

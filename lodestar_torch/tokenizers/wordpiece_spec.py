@@ -1,0 +1,128 @@
+"""Settles a vocabulary and options into a `WordPieceSpec`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..batch.request import RowSettings
+from ..text.classes import Splitter
+from ..text.rules import BertNormalization
+from ..vocab.added import AddedToken, with_added
+from ..vocab.template import Template
+from ..vocab.trie import MOST_IDS
+from ..vocab.wordpiece import WordPieceVocabulary
+from .options import BertOptions, WordPieceOptions
+from .spec import WordPieceSpec
+
+ROLE_OPTIONS = {
+    "unk_token": "unknown_token",
+    "sep_token": "separator_token",
+    "pad_token": "padding_token",
+    "cls_token": "classification_token",
+    "mask_token": "masking_token",
+}
+
+
+def _with_special(
+    added: Mapping[int, AddedToken], options: WordPieceOptions, ids: Mapping[str, int]
+) -> dict[int, AddedToken]:
+    """Adds the special tokens that the options give ids to."""
+    from_splitter = options.pre_tokenizer.special_tokens if options.pre_tokenizer else {}
+    result, taken = dict(added), None
+    for content, token_id in [*from_splitter.items(), *(options.special_tokens or {}).items()]:
+        taken = taken or {i: piece for piece, i in ids.items()} | {
+            i: t.content for i, t in added.items()
+        }
+        if not content or not isinstance(token_id, int) or not 0 <= token_id < MOST_IDS:
+            raise ValueError(f"special token {content!r} cannot have the id {token_id!r}")
+        if ids.get(content, token_id) != token_id:
+            raise ValueError(
+                f"special token {content!r} is given id {token_id}, but has {ids[content]} in the vocabulary"
+            )
+        if taken.setdefault(token_id, content) != content:
+            raise ValueError(
+                f"special token {content!r} is given id {token_id}, which belongs to {taken[token_id]!r}"
+            )
+        result[token_id] = AddedToken(content, special=True)
+    return result
+
+
+def make_spec(
+    vocabulary: WordPieceVocabulary,
+    options: WordPieceOptions,
+    name: str,
+    added: Mapping[int, AddedToken] | None = None,
+    *,
+    needs_roles: bool = True,
+) -> WordPieceSpec:
+    """`name` is the source, for messages. `BertOptions` bring BERT's text stage and template."""
+    ids = vocabulary.ids
+    if options.unknown_token not in ids:
+        raise ValueError(
+            f"{name} lacks the unknown token {options.unknown_token!r}; if it has another, pass it as unknown_token"
+        )
+    added = _with_special(added or {}, options, ids)
+    known = {token.content: token_id for token_id, token in added.items()}
+    spec = WordPieceSpec(
+        vocabulary=vocabulary,
+        options=options,
+        normalization=options.normalizer,
+        splitter=options.pre_tokenizer.splitter
+        if options.pre_tokenizer
+        else Splitter("whitespace"),
+        added=added,
+        roles={"unk_token": options.unknown_token},
+        rows=RowSettings(Template(), padding_id=known.get("[PAD]", ids.get("[PAD]", 0))),
+    )
+    if not isinstance(options, BertOptions):
+        return spec
+
+    roles: dict[str, Any] = {}
+    for role, option in ROLE_OPTIONS.items():
+        token = getattr(options, option)
+        if token in ids or token in known:
+            roles[role] = token
+        elif (
+            needs_roles and token != BertOptions.masking_token
+        ):  # a model that is never masked needs no [MASK]
+            raise ValueError(
+                f"{name} lacks the special token {token!r}; if it has another, pass it as {option}"
+            )
+    unlisted = (
+        AddedToken(token, special=True)
+        for token in roles.values()
+        if needs_roles and token not in known
+    )
+    added = with_added(added, unlisted, ids, len(vocabulary))
+    known = {token.content: token_id for token_id, token in added.items()}
+
+    lowercase, strip_marks = (
+        options.lower_case_before_tokenization,
+        options.remove_non_spacing_marks,
+    )
+    lowercase = (
+        vocabulary.lowercase and options.apply_basic_tokenization
+        if lowercase is None
+        else lowercase
+    )
+    strip_marks = lowercase if strip_marks is None else strip_marks
+    if options.apply_basic_tokenization:
+        steps = BertNormalization(True, options.individually_tokenize_cjk, strip_marks, lowercase)
+        splitter = spec.splitter if options.pre_tokenizer else Splitter("bert")
+        spec = replace(spec, normalization=options.normalizer or steps, splitter=splitter)
+    ends = [
+        known[token]
+        for token in (options.classification_token, options.separator_token)
+        if token in known
+    ]
+    template = Template.bert(*ends) if len(ends) == 2 else Template()
+    return replace(
+        spec,
+        options=replace(
+            options, lower_case_before_tokenization=lowercase, remove_non_spacing_marks=strip_marks
+        ),
+        added=added,
+        roles={role: token for role, token in roles.items() if token in known},
+        rows=RowSettings(template, known.get(options.padding_token, spec.rows.padding_id)),
+        find_special=options.split_on_special_tokens,
+    )

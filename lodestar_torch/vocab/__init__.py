@@ -1,0 +1,1 @@
+"""Vocabularies, the packed trie, and the files they come from."""

@@ -1,0 +1,195 @@
+"""Ids back to text. What each id spells, first in a row and later, is worked out once."""
+
+import enum
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import torch
+
+from ..jit.compile import entry
+from ..jit.cpython import append_str, is_list, list_item, list_size, natural_number
+from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Ints, Struct
+from ..jit.spans import append, copy16, part, reserve
+from .trie import Keys
+
+_WIDE = 16  # bytes that `copy16` moves
+_ALL_READ = -1
+
+
+class OperationStatus(enum.StrEnum):
+    DONE = "done"
+    DESTINATION_TOO_SMALL = "destination_too_small"
+
+
+class DecodeResult(NamedTuple):
+    status: OperationStatus
+    ids_consumed: int
+    bytes_written: int
+
+
+class _Spellings(Struct):
+    text: Bytes
+    bounds: Int32s  # of entry `id` for a row's first token, and `size + id` for a later one
+    skipped: Bytes
+    longest: int
+
+
+class _Scratch(Struct):
+    ids: Buffer[np.int32]
+    bounds: Buffer[np.int64]
+    text: Buffer[np.uint8]
+
+
+@entry
+def _read_lists(rows: object, size: int, scratch: _Scratch) -> bool:
+    """False unless the rows are lists of ints that are all below `size`."""
+    append(scratch.bounds, 0)
+    for r in range(list_size(rows)):
+        row = list_item(rows, r)
+        if not is_list(row):
+            return False
+        first, count = scratch.ids.size, list_size(row)
+        ids = reserve(scratch.ids, count)
+        for i in range(count):
+            token_id = natural_number(list_item(row, i))
+            if not 0 <= token_id < size:
+                return False
+            ids[first + i] = token_id
+        scratch.ids.size = first + count
+        append(scratch.bounds, first + count)
+    return True
+
+
+@entry
+def _spell(spellings: _Spellings, ids: Ints, rows: Int64s, scratch: _Scratch, texts: object) -> int:
+    """Appends each row's text. Returns the index of the first id that is out of range, if any."""
+    source, bounds, skipped = spellings.text, spellings.bounds, spellings.skipped
+    size = len(skipped)
+    for r in range(len(rows) - 1):
+        out, at, later = (
+            reserve(scratch.text, (rows[r + 1] - rows[r]) * spellings.longest + _WIDE),
+            0,
+            0,
+        )
+        for i in range(rows[r], rows[r + 1]):
+            token_id = ids[i]
+            if not 0 <= token_id < size:
+                return i
+            if skipped[token_id]:
+                continue
+            start, end = bounds[later + token_id], bounds[later + token_id + 1]
+            copy16(out, at, source, start)
+            if end - start > _WIDE:
+                for k in range(_WIDE, end - start):
+                    out[at + k] = source[start + k]
+            at, later = at + end - start, size
+        append_str(texts, part(out, 0, at))
+    return _ALL_READ
+
+
+def id_array(ids: Any, dimensions: int = 1) -> Ints:
+    """A caller's ids, from a list, array or tensor, as contiguous int32 or int64."""
+    if isinstance(ids, torch.Tensor):
+        ids = ids.detach().cpu().numpy()
+    if not isinstance(ids, np.ndarray):
+        try:
+            ids = np.array(
+                [*map(operator.index, [ids] if isinstance(ids, int | np.integer) else ids)],
+                np.int64,
+            )
+        except OverflowError:
+            raise ValueError("an id is far outside the vocabulary") from None
+        except TypeError as error:
+            raise TypeError(f"ids must be one row of ints: {error}") from None
+    if ids.size and ids.dtype.kind not in "iu":
+        raise TypeError(f"ids must be integers, not {ids.dtype}")
+    if max(ids.ndim, 1) != dimensions:
+        raise ValueError(
+            f"ids of shape {ids.shape} do not fit: decode() takes one row, and decode_batch() several"
+        )
+    return np.ascontiguousarray(ids, np.int32 if ids.dtype == np.int32 else np.int64)
+
+
+class Decoder:
+    """`first` and `later` are by id; `tidy` is applied to each whole text."""
+
+    def __init__(
+        self,
+        first: list[bytes],
+        later: list[bytes],
+        skipped: Mapping[bool, list[int]],
+        tidy: Callable[[str], str] | None,
+    ) -> None:
+        text, bounds, _ = Keys.of(first + later, ())
+        self._size, self._sizes, self._tidy = len(first), np.diff(bounds), tidy
+        text = np.append(text, np.zeros(_WIDE, np.uint8))
+        self._spellings = {
+            skip_special: _Spellings(
+                text=text,
+                bounds=bounds,
+                skipped=np.isin(np.arange(self._size), ids),
+                longest=self._sizes.max(),
+            )
+            for skip_special, ids in skipped.items()
+        }
+
+    def decode(self, ids: Any, skip_special: bool) -> str:
+        if type(ids) is list and _read_lists([ids], self._size, scratch := _Scratch()):
+            return self._texts(scratch.ids.view(), scratch.bounds.view(), skip_special, scratch)[0]
+        ids = id_array(ids)
+        return self._texts(ids, np.array([0, len(ids)]), skip_special, _Scratch())[0]
+
+    def decode_batch(self, rows: Any, skip_special: bool) -> list[str]:
+        scratch = _Scratch()
+        if isinstance(rows, torch.Tensor | np.ndarray) and rows.dtype != object:
+            ids = id_array(rows, 2)
+            return self._texts(ids, np.arange(len(ids) + 1) * ids.shape[1], skip_special, scratch)
+        rows = list(rows)
+        if _read_lists(rows, self._size, scratch):
+            return self._texts(scratch.ids.view(), scratch.bounds.view(), skip_special, scratch)
+        arrays = [id_array(row) for row in rows]
+        return self.decode_flat(
+            np.concatenate(arrays), np.cumsum([0, *map(len, arrays)]), skip_special
+        )
+
+    def decode_flat(self, ids: Any, bounds: Any, skip_special: bool) -> list[str]:
+        ids, bounds = id_array(ids), id_array(bounds).astype(np.int64)
+        if len(bounds) and (bounds[0] < 0 or bounds[-1] > len(ids) or (np.diff(bounds) < 0).any()):
+            raise ValueError("the row bounds must rise, and stay within the ids")
+        return self._texts(ids, bounds, skip_special, _Scratch())
+
+    def decode_into(self, ids: Any, destination: Any, skip_special: bool) -> DecodeResult:
+        out, ids = memoryview(destination).cast("B"), id_array(ids)
+        if out.readonly:
+            raise TypeError(
+                f"the destination must be writable, such as a bytearray, not {type(destination).__name__}"
+            )
+        if len(outside := np.flatnonzero((ids < 0) | (ids >= self._size))):
+            self._refuse(ids, np.zeros(1, np.int64), outside[0])
+        kept = self._spellings[bool(skip_special)].skipped[ids] == 0
+        sizes = self._sizes[ids + self._size * (kept.cumsum() > 1)] * kept
+        count = int(np.searchsorted(sizes.cumsum(), len(out), "right"))
+        # Bytes that are not UTF-8 widen into U+FFFD, so the sizes can fall short.
+        while len(utf8 := self.decode(ids[:count], skip_special).encode()) > len(out):
+            count -= 1
+        out[: len(utf8)] = utf8
+        status = (
+            OperationStatus.DONE if count == len(ids) else OperationStatus.DESTINATION_TOO_SMALL
+        )
+        return DecodeResult(status, count, len(utf8))
+
+    def _texts(self, ids: Ints, rows: Int64s, skip_special: bool, scratch: _Scratch) -> list[str]:
+        texts: list[str] = []
+        if (
+            index := _spell(self._spellings[bool(skip_special)], ids, rows, scratch, texts)
+        ) != _ALL_READ:
+            self._refuse(ids.ravel(), rows, index)
+        return list(map(self._tidy, texts)) if self._tidy else texts
+
+    def _refuse(self, ids: Ints, rows: Int64s, index: int) -> NoReturn:
+        row = np.searchsorted(rows, index, "right") - 1
+        raise ValueError(
+            f"id {ids[index]}, at position {index - rows[row]} of row {row}, is outside the vocabulary of {self._size} tokens"
+        )

@@ -1,0 +1,146 @@
+"""The packed trie: a double array over UTF-8 bytes, held as one int32 tensor.
+
+A node is known by its *base*. Its child on byte b is row `base + b`, provided that the row's label
+is b. No two nodes share a base, so the label alone proves the parent. A row holds the child's base,
+then `id << 8 | label`, where the id is -1 unless a key ends there.
+
+    trie = pack_trie(Keys.of([b"a", b"ab"], [7, 9]))
+    base, piece = step(nodes, FIRST_ROOT, ord("a"))   # piece is 7
+    base, piece = step(nodes, base, ord("b"))         # piece is 9
+
+Keys that continue a word hang from a second root, without their prefix.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+
+from ..jit.compile import entry, inline, kernel
+from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
+from ..jit.spans import append, items, part
+
+LEAF = 0  # the base of every node without children
+FIRST_ROOT = 1
+CONTINUING_ROOT = 257
+NO_CHILD = -1
+MOST_IDS = 1 << 23  # an id shares an int32 with its label
+
+_FREE = -1  # no id, and the label 0xFF, which no key holds
+_SEARCH_SPAN = 8  # free bases further behind the last one used are given up, to pack in linear time
+
+
+class Keys(NamedTuple):
+    """Byte strings laid end to end, each with an id."""
+
+    text: Bytes
+    bounds: Int64s
+    ids: Int64s
+
+    @classmethod
+    def of(cls, keys: Sequence[bytes], ids: Iterable[int]) -> Self:
+        bounds = np.zeros(len(keys) + 1, np.int64)
+        np.cumsum(np.fromiter(map(len, keys), np.int64, len(keys)), out=bounds[1:])
+        return cls(np.frombuffer(b"".join(keys), np.uint8), bounds, np.fromiter(ids, np.int64))
+
+
+@inline
+def step(nodes: Int32s, base: int, byte: int) -> tuple[int, int]:
+    """The child's base (or NO_CHILD), and the id of the key that ends there (or -1)."""
+    row = 2 * (base + byte)
+    labelled = nodes[row + 1]
+    if labelled & 0xFF != byte:
+        return NO_CHILD, -1
+    return nodes[row], labelled >> 8
+
+
+def pack_trie(keys: Keys, continuing_prefix: bytes | None = None) -> torch.Tensor:
+    """The rows for `keys`. One that starts with the prefix is entered under both roots."""
+    tree = _Tree()
+    prefix = np.frombuffer(continuing_prefix or b"", np.uint8)
+    _pack(tree, *keys, prefix, continuing_prefix is not None)
+    return torch.from_numpy(tree.rows.view().reshape(-1, 2).copy())
+
+
+# The keys first go into a linked tree, whose nodes have these cells.
+_CHILD, _SIBLING, _LABEL, _ID, _ROW, _NODE_CELLS = range(6)
+
+
+class _Tree(Struct):
+    nodes: Buffer[np.int32]
+    unplaced: Buffer[np.int32]
+    rows: Buffer[np.int32]
+    base_taken: Buffer[np.uint8]
+
+
+@kernel
+def _new_node(tree: _Tree, label: int, sibling: int) -> int:
+    append(tree.nodes, 0, sibling, label, -1, 0)
+    return tree.nodes.size - _NODE_CELLS
+
+
+@kernel
+def _insert(tree: _Tree, node: int, key: Bytes, key_id: int) -> None:
+    for i in range(len(key)):
+        nodes = items(tree.nodes)
+        child = nodes[node + _CHILD]
+        while child and nodes[child + _LABEL] != key[i]:
+            child = nodes[child + _SIBLING]
+        if not child:
+            child = _new_node(tree, key[i], nodes[node + _CHILD])
+            items(tree.nodes)[node + _CHILD] = child
+        node = child
+    items(tree.nodes)[node + _ID] = key_id
+
+
+@kernel
+def _fits(tree: _Tree, base: int, child: int) -> bool:
+    while tree.base_taken.size < base + 256:  # so that any byte can be looked up from any base
+        append(tree.rows, LEAF, _FREE)
+        append(tree.base_taken, 0)
+    nodes, rows = items(tree.nodes), items(tree.rows)
+    while child and rows[2 * (base + nodes[child + _LABEL]) + 1] == _FREE:
+        child = nodes[child + _SIBLING]
+    return not child and not items(tree.base_taken)[base]
+
+
+@kernel
+def _place(tree: _Tree, child: int, base: int) -> int:
+    """Gives a node's children their rows, at the first base from `base` on that has room."""
+    while not _fits(tree, base, child):
+        base += 1
+    nodes, rows = items(tree.nodes), items(tree.rows)
+    items(tree.base_taken)[base] = 1
+    while child:
+        row = base + nodes[child + _LABEL]
+        rows[2 * row + 1] = nodes[child + _ID] << 8 | nodes[child + _LABEL]
+        nodes[child + _ROW] = row
+        if nodes[child + _CHILD]:
+            append(tree.unplaced, child)
+        child = nodes[child + _SIBLING]
+    return base
+
+
+@entry
+def _pack(
+    tree: _Tree, text: Bytes, bounds: Int64s, ids: Int64s, prefix: Bytes, two_roots: bool
+) -> None:
+    first_root, continuing_root = _new_node(tree, 0, 0), _new_node(tree, 0, 0)
+    for k in range(len(ids)):
+        key, shared = part(text, bounds[k], bounds[k + 1]), 0
+        _insert(tree, first_root, key, ids[k])
+        while shared < min(len(prefix), len(key)) and key[shared] == prefix[shared]:
+            shared += 1
+        if two_roots and shared == len(prefix):
+            _insert(tree, continuing_root, part(key, shared, len(key)), ids[k])
+    # The roots' bases are 256 apart, so each finds its rows free.
+    _place(tree, items(tree.nodes)[first_root + _CHILD], FIRST_ROOT)
+    _place(tree, items(tree.nodes)[continuing_root + _CHILD], CONTINUING_ROOT)
+    base = CONTINUING_ROOT
+    while tree.unplaced.size:  # depth first, so that a word's rows lie close together
+        nodes = items(tree.nodes)
+        node = items(tree.unplaced)[tree.unplaced.size - 1]
+        tree.unplaced.size -= 1
+        base = _place(tree, nodes[node + _CHILD], max(CONTINUING_ROOT, base - _SEARCH_SPAN))
+        items(tree.rows)[2 * nodes[node + _ROW]] = base
