@@ -1,6 +1,6 @@
 """Vector and bit operations, as portable LLVM IR that is lowered to whatever the CPU has.
 
-A *block* is 64 bytes. Comparing one gives a *mask*: an int whose bit i speaks of byte i.
+A *key* is 16 bytes and a *block* 64. Comparing a block gives a *mask*: an int whose bit i speaks of byte i.
 
     capitals = between(block, ord("A"), ord("Z"))
     block = add_where(block, capitals, 32)
@@ -15,6 +15,7 @@ from numba.core import cgutils
 from .lowering import POINTER, Code, SpanCode, i1, i8, i32, i64, primitive, represent
 
 BLOCK = 64
+KEY = 16
 LANES = 16  # the integers that the run operations move in one step
 
 
@@ -22,9 +23,9 @@ class BlockType(types.Type):
     pass
 
 
-_BYTES = ir.VectorType(i8, BLOCK)
-_BLOCK_TYPE = BlockType("block")
-represent(BlockType, lambda _: _BYTES)
+_BYTES, _KEY = ir.VectorType(i8, BLOCK), ir.VectorType(i8, KEY)
+_BLOCK_TYPE, _KEY_TYPE = BlockType("block"), BlockType("key")
+represent(BlockType, lambda kind: _BYTES if kind == _BLOCK_TYPE else _KEY)
 
 
 def _has(code: Code, feature: str) -> bool:
@@ -154,6 +155,41 @@ def add_where(code: Code, block: ir.Value, mask: ir.Value, amount: ir.Value) -> 
 def put_where(code: Code, block: ir.Value, mask: ir.Value, byte: ir.Value) -> ir.Value:
     b = code.builder
     return b.select(_lanes_of(b, mask, BLOCK), _splat(b, byte, _BYTES), block)
+
+
+@primitive(_KEY_TYPE)
+def load_key(code: Code, span: SpanCode, at: ir.Value) -> ir.Value:
+    return code.builder.load(span.pointer(at, _KEY), align=1)
+
+
+@primitive(types.none)
+def store_key(code: Code, span: SpanCode, at: ir.Value, key: ir.Value) -> None:
+    code.builder.store(key, span.pointer(at, _KEY), align=1)
+
+
+@primitive(_KEY_TYPE)
+def either(code: Code, key: ir.Value, other: ir.Value) -> ir.Value:
+    return code.builder.or_(key, other)
+
+
+@primitive(_KEY_TYPE)
+def without_last_byte(code: Code, key: ir.Value) -> ir.Value:
+    return code.builder.and_(key, _KEY([-1] * (KEY - 1) + [0]))
+
+
+@primitive(types.boolean)
+def same(code: Code, key: ir.Value, other: ir.Value) -> ir.Value:
+    b, whole = code.builder, ir.IntType(KEY)
+    return b.icmp_unsigned("==", b.bitcast(b.icmp_unsigned("!=", key, other), whole), whole(0))
+
+
+@primitive(types.int64)
+def choose(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
+    """`chosen if condition else otherwise`, which LLVM will not turn into a branch."""
+    b = code.builder
+    result = b.select(cgutils.is_not_null(b, condition), chosen, otherwise)
+    result.set_metadata("unpredictable", b.module.add_metadata([]))
+    return result
 
 
 @primitive(types.none)

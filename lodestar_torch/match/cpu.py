@@ -13,13 +13,13 @@ from ..text.words import SLACK, PackedWords, Words
 from ..vocab.trie import CONTINUING_ROOT, FIRST_ROOT, NO_CHILD, step
 from . import memo as memos
 from .align import align
-from .memo import LONG, LONG_BYTES, LONG_IDS, SHORT, SHORT_BYTES, SHORT_IDS, Memo
+from .memo import SLOT_IDS, Memo
 from .pieces import Pieces
 from .tokens import Tokens, start_tokens
 
 _PACKED_BYTES = 1 << 13  # text is packed and matched in turns, so that it stays in the L1 cache
-_GROUP = 256  # words whose memo slots are fetched together
-_LOW, _HIGH, _SLOT, _PROBE_CELLS = range(4)
+_GROUP = 512  # words whose memo slots are fetched together
+_AHEAD = 32
 
 
 class Workspace(Struct):
@@ -31,7 +31,8 @@ class Workspace(Struct):
     piece_sizes: Int32s
     prefix_size: int
     memo: Memo
-    probes: Int64s
+    keys: Int64s
+    homes: Int32s
     words: Words
     token_ends: Buffer[np.int32]
 
@@ -60,54 +61,32 @@ def _walk(work: Workspace, word: Bytes, ids: Int32s, first: int) -> int:
 
 
 @kernel
-def _match_elsewhere(
-    work: Workspace, text: Bytes, start: int, size: int, ids: Int32s, count: int
-) -> int:
-    """Appends the ids of a word that is not in its short home slot."""
-    memo, short_slot, long_slot = work.memo, 0, 0
-    if size <= SHORT_BYTES:
-        short_slot = memos.home(memo, SHORT, text, start, size)
-        if memos.holds(memo, memos.beside(short_slot, SHORT), SHORT, text, start, size):
-            return memos.recall(memo.slots, memos.beside(short_slot, SHORT), SHORT, ids, count)
-    if size <= LONG_BYTES:
-        long_slot = memos.home(memo, LONG, text, start, size)
-        for slot in (long_slot, memos.beside(long_slot, LONG)):
-            if memos.holds(memo, slot, LONG, text, start, size):
-                return memos.recall(memo.slots, slot, LONG, ids, count)
-    after = _walk(work, part(text, start, start + size), ids, count)
-    if size <= SHORT_BYTES and after - count <= SHORT_IDS:
-        memos.remember(memo, short_slot, SHORT, text, start, size, ids, count, after)
-    elif size <= LONG_BYTES and after - count <= LONG_IDS:
-        memos.remember(memo, long_slot, LONG, text, start, size, ids, count, after)
-    return after
+def _match_elsewhere(work: Workspace, w: int, text: Bytes, start: int, end: int, ids: Int32s, at: int) -> int:
+    """Writes the ids of a word that is not in its home slot, and returns their count."""
+    memo, keys, slot = work.memo, work.keys, work.homes[w]
+    count = memos.recall_elsewhere(memo, slot, keys, w, text, start, end, ids, at)
+    if count == memos.NOT_FOUND:
+        count = _walk(work, part(text, start, end), ids, at) - at
+        memos.remember(memo, slot, keys, w, text, start, end, ids, at, count)
+    return count
 
 
 @kernel
-def _match_group(
-    work: Workspace,
-    text: Bytes,
-    starts: Int32s,
-    ends: Int32s,
-    ids: Int32s,
-    count: int,
-    token_ends: Int32s,
-) -> int:
-    """Two passes, so that the slots' cache misses overlap instead of queueing."""
-    slots, padding, probes = work.memo.slots, work.memo.padding, work.probes
+def _match_group(work: Workspace, text: Bytes, starts: Int32s, ends: Int32s, ids: Int32s, count: int, token_ends: Int32s) -> int:
+    """Short loops: the hashing vectorizes, and the slots' cache misses overlap."""
+    slots, padding, keys, homes = work.memo.slots, work.memo.padding, work.keys, work.homes
     for w in range(len(starts)):
-        start, size = starts[w], min(ends[w] - starts[w], SHORT_BYTES + 1)
-        low = memos.key_cell(padding, text, start, size, 0)
-        high = memos.key_cell(padding, text, start, size, 1)
-        slot, probe = memos.short_home(low, high), w * _PROBE_CELLS
-        probes[probe + _LOW], probes[probe + _HIGH], probes[probe + _SLOT] = low, high, slot
-        prefetch(slots, slot)
+        memos.write_key(padding, text, starts[w], ends[w], keys, w)
     for w in range(len(starts)):
-        probe = w * _PROBE_CELLS
-        low, high, slot = probes[probe + _LOW], probes[probe + _HIGH], probes[probe + _SLOT]
-        if memos.holds_short(slots, slot, low, high) & (high >> 56 == -1):
-            count = memos.recall(slots, slot, SHORT, ids, count)
+        homes[w] = memos.home_slot(keys, w)
+    for w in range(_AHEAD):
+        prefetch(slots, homes[w])
+    for w in range(len(starts)):
+        prefetch(slots, homes[w + _AHEAD])
+        if memos.holds(slots, homes[w], keys, w):
+            count += memos.recall(slots, homes[w], ids, count)
         else:
-            count = _match_elsewhere(work, text, starts[w], ends[w] - starts[w], ids, count)
+            count += _match_elsewhere(work, w, text, starts[w], ends[w], ids, count)
         token_ends[w] = count
     return count
 
@@ -123,7 +102,7 @@ def _match(
     tokens: Tokens,
 ) -> None:
     known = tokens.ids.size
-    ids = reserve(tokens.ids, len(text) + LONG_IDS)  # a piece takes a byte at least
+    ids = reserve(tokens.ids, len(text) + SLOT_IDS)  # a piece takes a byte at least
     ids, count = part(ids, known, len(ids)), 0
     token_ends = reserve(work.token_ends, len(starts))
     for first in range(0, len(starts), _GROUP):
@@ -211,7 +190,8 @@ class CpuMatcher:
             piece_sizes=pieces.sizes,
             prefix_size=len(pieces.prefix),
             memo=memos.make_memo(),
-            probes=np.empty(_GROUP * _PROBE_CELLS, np.int64),
+            keys=np.empty(2 * _GROUP, np.int64),
+            homes=np.zeros(_GROUP + _AHEAD, np.int32),
             words=Words(),
         )
         _match_packed(work, *pieces.whole_words(), Tokens())

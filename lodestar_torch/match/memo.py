@@ -1,8 +1,10 @@
 """A fixed-size memo from a word's bytes to its ids, which saves most words a walk of the trie.
 
-A slot is a key and then as many bytes of ids. The key is the word, padded with 0xFF, which no word
-holds; its last byte is the number of ids. Short words have 32-byte slots (15 bytes, 4 ids) and the
-rest 64-byte slots (31 bytes, 8 ids). A word may sit in its home slot or in the one beside it.
+A word's *key* is its first 16 bytes, padded with 0xFF, which no word holds.
+
+A word of up to 15 bytes and 4 ids has a 32-byte *slot*: its key, then its ids, with their count in
+the last byte. It sits in its home slot, or beside it in the same cache line. Any other word goes
+into a *log*, found through an index; a full log starts again.
 
 Each thread has a memo of its own, so there is nothing to lock.
 """
@@ -11,102 +13,125 @@ import numpy as np
 
 from ..jit.compile import inline
 from ..jit.memory import Bytes, Int32s, Int64s, Struct
-from ..jit.simd import scramble, top_bits
-from ..jit.spans import copy16, load8
+from ..jit.simd import KEY, either, fill_run, load_key, same, scramble, store_key, top_bits, without_last_byte
+from ..jit.spans import copy16, load8, store8
 
-SHORT, LONG = 2, 4  # the int64 cells in a key
-SHORT_BYTES, LONG_BYTES = 8 * SHORT - 1, 8 * LONG - 1
-SHORT_IDS, LONG_IDS = 2 * SHORT, 2 * LONG
+SLOT_IDS = 4
+NOT_FOUND = -1
 
-_SHORT_BITS, _LONG_BITS = 17, 15
-_LONG_START = 2 * SHORT << _SHORT_BITS
-_CELLS = _LONG_START + (2 * LONG << _LONG_BITS)
+_SLOT = 2 * KEY
+_SLOT_BITS, _INDEX_BITS = 17, 16
+_LOG_CELLS = 7 << 16
+_LONGEST_LOGGED = 256  # bytes
 _HUGE_PAGE = 1 << 21
-_COUNT_SHIFT = 56
+_SIZE, _COUNT, _OLDER, _WORD = range(4)  # a log entry's cells; its ids follow the word
 
 
 class Memo(Struct):
-    slots: Int64s
-    padding: Bytes  # zeros and then 0xFFs: a window on it pads a word of any size
+    slots: Bytes
+    index: Int32s  # by hash: the newest entry in the log, or 0
+    log: Int32s
+    log_end: int
+    padding: Bytes  # zeros and then 0xFFs: a window on it pads a key of any size
 
 
 def make_memo() -> Memo:
     # NumPy asks for huge pages; aligned to them, random probes stop missing the TLB.
-    memory = np.empty(_CELLS + _HUGE_PAGE // 8, np.int64)
-    slots = memory[-memory.ctypes.data % _HUGE_PAGE // 8 :][:_CELLS]
-    slots.fill(-1)
-    return Memo(slots=slots, padding=np.repeat([0, 0xFF], 8 * LONG))
+    sizes = np.cumsum([_SLOT << _SLOT_BITS, 4 << _INDEX_BITS, 4 * _LOG_CELLS])
+    memory = np.empty(sizes[-1] + _HUGE_PAGE, np.uint8)
+    slots, index, log, _ = np.split(memory[-memory.ctypes.data % _HUGE_PAGE :], sizes)
+    slots[:], index[:] = 0xFF, 0
+    return Memo(slots=slots, index=index.view(np.int32), log=log.view(np.int32), log_end=1, padding=np.repeat([0, 0xFF], KEY))
 
 
 @inline
-def key_cell(padding: Bytes, text: Bytes, start: int, size: int, cell: int) -> int:
-    return load8(text, start + 8 * cell) | load8(padding, 8 * LONG - size + 8 * cell)
+def write_key(padding: Bytes, text: Bytes, start: int, end: int, keys: Int64s, word: int) -> None:
+    store_key(keys, 2 * word, either(load_key(text, start), load_key(padding, max(KEY + start - end, 0))))
 
 
 @inline
-def short_home(low: int, high: int) -> int:
-    return top_bits(scramble(low ^ scramble(high)), _SHORT_BITS) * 2 * SHORT
+def home_slot(keys: Int64s, word: int) -> int:
+    return top_bits(scramble(keys[2 * word] ^ scramble(keys[2 * word + 1])), _SLOT_BITS) * _SLOT
 
 
 @inline
-def holds_short(slots: Int64s, slot: int, low: int, high: int) -> bool:
-    return (slots[slot] ^ low) | (slots[slot + 1] ^ high) << 8 == 0
+def holds(slots: Bytes, slot: int, keys: Int64s, word: int) -> bool:
+    return same(load_key(slots, slot), load_key(keys, 2 * word))
 
 
 @inline
-def recall(slots: Int64s, slot: int, cells: int, ids: Int32s, count: int) -> int:
-    """Appends a slot's ids, and returns the new count."""
-    for half in range(cells // 2):
-        copy16(ids, count + 4 * half, slots, slot + cells + 2 * half)
-    return count + top_bits(slots[slot + cells - 1], 8)
+def recall(slots: Bytes, slot: int, ids: Int32s, at: int) -> int:
+    """Writes a slot's ids and returns their count."""
+    store_key(ids, at, without_last_byte(load_key(slots, slot + KEY)))
+    return slots[slot + _SLOT - 1]
 
 
 @inline
-def home(memo: Memo, cells: int, text: Bytes, start: int, size: int) -> int:
-    padding = memo.padding
-    if cells == SHORT:
-        return short_home(
-            key_cell(padding, text, start, size, 0), key_cell(padding, text, start, size, 1)
-        )
+def _swap_with_neighbour(slots: Bytes, slot: int) -> None:
+    for home in (slot, slot + KEY):
+        half = load_key(slots, home)
+        copy16(slots, home, slots, home ^ _SLOT)
+        store_key(slots, home ^ _SLOT, half)
+
+
+@inline
+def _word_key(memo: Memo, text: Bytes, at: int, end: int) -> int:
+    return load8(text, at) | load8(memo.padding, max(KEY + at - end, 0))
+
+
+@inline
+def _index_of(memo: Memo, text: Bytes, start: int, end: int) -> int:
     mixed = 0
-    for cell in range(cells):
-        mixed = scramble(mixed ^ key_cell(padding, text, start, size, cell))
-    return _LONG_START + top_bits(mixed, _LONG_BITS) * 2 * LONG
+    for at in range(start, end, 8):
+        mixed = scramble(mixed ^ top_bits(mixed, 32) ^ _word_key(memo, text, at, end))
+    return top_bits(mixed, _INDEX_BITS)
 
 
 @inline
-def holds(memo: Memo, slot: int, cells: int, text: Bytes, start: int, size: int) -> bool:
-    difference = 0
-    for cell in range(cells):
-        unequal = memo.slots[slot + cell] ^ key_cell(memo.padding, text, start, size, cell)
-        difference |= unequal << 8 if cell == cells - 1 else unequal
-    return difference == 0
+def _word_cells(size: int) -> int:
+    return (size + 7 >> 3) * 2
 
 
 @inline
-def beside(slot: int, cells: int) -> int:
-    return slot ^ 2 * cells
+def recall_elsewhere(memo: Memo, slot: int, keys: Int64s, word: int, text: Bytes, start: int, end: int, ids: Int32s, at: int) -> int:
+    """Like `recall`, for a word that is not in its home slot; NOT_FOUND if the memo lacks it."""
+    slots, log = memo.slots, memo.log
+    if holds(slots, slot ^ _SLOT, keys, word):
+        _swap_with_neighbour(slots, slot)  # so that the commoner of the two is mostly at home
+        return recall(slots, slot, ids, at)
+    entry = memo.index[_index_of(memo, text, start, end)] if end - start <= _LONGEST_LOGGED else 0
+    while entry:
+        if log[entry + _SIZE] == end - start:
+            difference = 0
+            for i in range(0, end - start, 8):
+                difference |= load8(log, entry + _WORD + (i >> 2)) ^ _word_key(memo, text, start + i, end)
+            if not difference:
+                first, count = entry + _WORD + _word_cells(end - start), log[entry + _COUNT]
+                for i in range(0, count, SLOT_IDS):
+                    copy16(ids, at + i, log, first + i)
+                return count
+        entry = log[entry + _OLDER]
+    return NOT_FOUND
 
 
 @inline
-def remember(
-    memo: Memo,
-    slot: int,
-    cells: int,
-    text: Bytes,
-    start: int,
-    size: int,
-    ids: Int32s,
-    first: int,
-    last: int,
-) -> None:
-    """Puts a word in its home slot, and moves the word that was there beside it."""
-    slots, padding = memo.slots, memo.padding
-    if slots[slot] != -1:
-        for cell in range(0, 2 * cells, 2):
-            copy16(slots, beside(slot, cells) + cell, slots, slot + cell)
-    for cell in range(cells):
-        slots[slot + cell] = key_cell(padding, text, start, size, cell)
-    slots[slot + cells - 1] ^= (0xFF ^ last - first) << _COUNT_SHIFT
-    for half in range(cells // 2):
-        copy16(slots, slot + cells + 2 * half, ids, first + 4 * half)
+def remember(memo: Memo, slot: int, keys: Int64s, word: int, text: Bytes, start: int, end: int, ids: Int32s, at: int, count: int) -> None:
+    slots, log, size = memo.slots, memo.log, end - start
+    if size < KEY and count <= SLOT_IDS:
+        if slots[slot] != 0xFF:
+            _swap_with_neighbour(slots, slot)
+        copy16(slots, slot, keys, 2 * word)
+        copy16(slots, slot + KEY, ids, at)
+        slots[slot + _SLOT - 1] = count
+    elif size <= _LONGEST_LOGGED:
+        cells = _WORD + _word_cells(size) + count
+        if memo.log_end + cells + SLOT_IDS > len(log):
+            fill_run(memo.index, 0, len(memo.index), 0)
+            memo.log_end = 1
+        entry, index = memo.log_end, _index_of(memo, text, start, end)
+        log[entry + _SIZE], log[entry + _COUNT], log[entry + _OLDER] = size, count, memo.index[index]
+        for i in range(0, size, 8):
+            store8(log, entry + _WORD + (i >> 2), _word_key(memo, text, start + i, end))
+        for i in range(0, count, SLOT_IDS):
+            copy16(log, entry + cells - count + i, ids, at + i)
+        memo.index[index], memo.log_end = entry, entry + cells

@@ -28,7 +28,7 @@ NO_CHILD = -1
 MOST_IDS = 1 << 23  # an id shares an int32 with its label
 
 _FREE = -1  # no id, and the label 0xFF, which no key holds
-_SEARCH_SPAN = 8  # free bases further behind the last one used are given up, to pack in linear time
+_SEARCH_SPAN = 8  # free rows further behind the last choice are given up, to pack in linear time
 
 
 class Keys(NamedTuple):
@@ -137,10 +137,12 @@ def _pack(
     # The roots' bases are 256 apart, so each finds its rows free.
     _place(tree, items(tree.nodes)[first_root + _CHILD], FIRST_ROOT)
     _place(tree, items(tree.nodes)[continuing_root + _CHILD], CONTINUING_ROOT)
-    base = CONTINUING_ROOT
+    row = 0
     while tree.unplaced.size:  # depth first, so that a word's rows lie close together
         nodes = items(tree.nodes)
         node = items(tree.unplaced)[tree.unplaced.size - 1]
         tree.unplaced.size -= 1
-        base = _place(tree, nodes[node + _CHILD], max(CONTINUING_ROOT, base - _SEARCH_SPAN))
+        child = nodes[node + _CHILD]
+        base = _place(tree, child, max(CONTINUING_ROOT, row - _SEARCH_SPAN - nodes[child + _LABEL]))
+        row = nodes[child + _ROW]
         items(tree.rows)[2 * nodes[node + _ROW]] = base
