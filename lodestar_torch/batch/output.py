@@ -1,7 +1,9 @@
 """Turns planned rows into the tensors that the caller gets."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +21,10 @@ from .shares import Share, give_back
 _CALLERS_LINE = 4  # warn() < _measure < padded < the tokenizer's call < the caller
 
 
+def _shortest(shares: list[Share]) -> int:
+    return min(share.plan.shortest for share in shares)
+
+
 def _measure(request: Request, shares: list[Share]) -> tuple[int, int]:
     """The output's rows and width, once they are known to be allowed."""
     rows, widest = 0, shares[0]
@@ -31,7 +37,7 @@ def _measure(request: Request, shares: list[Share]) -> tuple[int, int]:
     width += -width % request.multiple
     if rows * width > request.max_positions:
         raise too_many_positions(request, rows, width, widest.plan.sample)
-    if not request.pads and any(share.rows and share.plan.shortest < longest for share in shares):
+    if not request.pads and _shortest(shares) < longest:
         raise ValueError(
             "the rows differ in length, so without padding they make no tensor; leave padding on, or use encode_ragged()"
         )
@@ -42,27 +48,35 @@ def _measure(request: Request, shares: list[Share]) -> tuple[int, int]:
 
 
 def _fill(
-    request: Request, shares: list[Share], width: int, *columns: tuple[int, int, int, Ints]
+    request: Request,
+    shares: list[Share],
+    width: int,
+    values: int,
+    first: int,
+    count: int,
+    out: Ints,
 ) -> None:
-    """Each of `columns` gives the per-token values, the first column, how many, and the output."""
-    at = 0
-    for share in shares:
-        share.at = at
-        at += share.plan.total if width == RAGGED else share.rows * width
-
-    def fill(share: Share) -> None:
-        for column in columns:
-            fill_columns(request.layout, share.plan, share.tokens, *column, share.at, width)
-
+    """Fills `count` columns from `first` on, which take their per-token values from `values`."""
     if len(shares) == 1:
-        fill(shares[0])
-    else:
-        run_all(fill, shares)
+        fill_columns(
+            request.layout, shares[0].plan, shares[0].tokens, values, first, count, out, 0, width
+        )
+        return
+    sizes = (share.plan.total if width == RAGGED else share.rows * width for share in shares)
+    calls = [
+        (request.layout, share.plan, share.tokens, values, first, count, out, at, width)
+        for share, at in zip(shares, accumulate(sizes, initial=0), strict=False)
+    ]
+    run_all(_fill_share, calls)
+
+
+def _fill_share(arguments: tuple[Any, ...]) -> None:
+    fill_columns(*arguments)
 
 
 def _planes(
     request: Request, shares: list[Share], shape: tuple[int, ...], width: int, device: torch.device
-) -> list[torch.Tensor]:
+) -> Iterable[torch.Tensor]:
     """The first `shape[0]` columns, from one allocation."""
     if (ids := shares[0].device_ids) is not None:
         from . import triton_fill
@@ -71,49 +85,21 @@ def _planes(
         triton_fill.fill(request.layout, shares[0].plan, ids, width, [out])
     elif device is CPU:
         array = np.empty(shape, request.numpy_dtype)
-        _fill(request, shares, width, (IDS, 0, shape[0], array))
-        return [torch.from_numpy(array[i]) for i in range(shape[0])]
+        _fill(request, shares, width, IDS, 0, shape[0], array)
+        return map(torch.from_numpy, map(array.__getitem__, range(shape[0])))
     else:
         pinned = device.type == "cuda"
         out = torch.empty(shape, dtype=request.dtype, device=CPU, pin_memory=pinned)
-        _fill(request, shares, width, (IDS, 0, shape[0], out.numpy()))
+        _fill(request, shares, width, IDS, 0, shape[0], out.numpy())
         out = out.to(device, non_blocking=pinned)
-    return list(out.unbind())
-
-
-def _write_into(
-    out: Mapping[str, torch.Tensor],
-    request: Request,
-    shares: list[Share],
-    shape: tuple[int, int],
-    device: torch.device,
-) -> list[torch.Tensor]:
-    targets = [out[name] for name in request.names]
-    if (ids := shares[0].device_ids) is not None:
-        from . import triton_fill
-
-        triton_fill.fill(
-            request.layout, shares[0].plan, ids, shape[1], [target[None] for target in targets]
-        )
-    elif device is CPU:
-        _fill(
-            request,
-            shares,
-            shape[1],
-            *((IDS, i, 1, target.numpy()) for i, target in enumerate(targets)),
-        )
-    else:
-        for target, plane in zip(
-            targets, _planes(request, shares, (len(targets), *shape), shape[1], device), strict=True
-        ):
-            target.copy_(plane)
-    return targets
+    return out.unbind()
 
 
 def _align(request: Request, shares: list[Share], shape: tuple[int, ...], width: int) -> Alignment:
     offsets, first = np.empty((*shape, 2), request.numpy_dtype), len(request.names)
     ids = np.empty((2, *shape), np.int32)
-    _fill(request, shares, width, (OFFSETS, first, 1, offsets), (WORD_IDS, first + 1, 2, ids))
+    _fill(request, shares, width, OFFSETS, first, 1, offsets)
+    _fill(request, shares, width, WORD_IDS, first + 1, 2, ids)
     return Alignment(offsets, *ids)
 
 
@@ -161,9 +147,10 @@ def one_row(request: Request, shares: list[Share]) -> tuple[Ints, Alignment | No
     shape = (share.longest,)
     if share.device_ids is None:
         ids = np.empty(shape, np.int64)
-        fill_columns(request.layout, share.plan, share.tokens, IDS, 0, 1, ids, 0, RAGGED)
+        _fill(request, shares, RAGGED, IDS, 0, 1, ids)
     else:
-        ids = _planes(request, shares, (1, *shape), RAGGED, CPU)[0].cpu().numpy()
+        [on_device] = _planes(request, shares, (1, *shape), RAGGED, CPU)
+        ids = on_device.cpu().numpy()
     alignment = _align(request, shares, shape, RAGGED) if request.aligned else None
     give_back(shares, len(ids))
     return ids, alignment

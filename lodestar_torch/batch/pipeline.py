@@ -33,46 +33,43 @@ class WordEncoder(Encoder, Protocol):
     ) -> torch.Tensor | None: ...
 
 
-def _read(inputs: Inputs, request: Request, texts: Texts) -> list[tuple[int, int]]:
-    """Returns the ranges of samples to work on."""
-    rows = inputs.rows
-    if rows * request.least_width > request.max_positions:
-        raise too_many_positions(request, rows, request.least_width, None)
+def _read(inputs: Inputs, request: Request, texts: Texts) -> list[tuple[int, int]] | None:
+    """Returns ranges of samples for threads to share, or None if the batch is too small for that."""
+    if inputs.rows * request.least_width > request.max_positions:
+        raise too_many_positions(request, inputs.rows, request.least_width, None)
     if (work := read_texts(texts, inputs.strings, *request.reading)) < 0:
         inputs.refuse(~work)
-    return (
-        [(0, rows)] if work < SHARED_FROM else cut_into_shares(inputs, texts, work, thread_count())
-    )
+    return None if work < SHARED_FROM else cut_into_shares(inputs, texts, work, thread_count())
 
 
 def encode_on_cpu(encoder: Encoder, inputs: Inputs, request: Request) -> list[Share]:
-    shares = [borrow_share()]
-    texts = shares[0].texts
-    ranges = _read(inputs, request, texts)
+    share = borrow_share()
+    ranges = _read(inputs, request, share.texts)
+    if ranges is not None:
+        return _encode_in_threads(encoder, inputs, request, share, ranges)
+    encoder.encode(inputs.strings, share.texts, 0, len(inputs.strings), share.tokens)
+    _plan(share, inputs, request, 0, inputs.rows)
+    return [share]
 
-    def encode(task: tuple[Share, tuple[int, int]]) -> None:
-        share, (first, last) = task
-        encoder.encode(
-            inputs.strings,
-            texts,
-            inputs.first_string(first),
-            inputs.first_string(last),
-            share.tokens,
-        )
-        _plan(share, inputs, request, first, last)
 
-    if len(ranges) == 1:
-        encode((shares[0], ranges[0]))
-    else:
-        shares += [borrow_share() for _ in ranges[1:]]
-        run_all(encode, list(zip(shares, ranges, strict=True)))
+def _encode_in_threads(
+    encoder: Encoder, inputs: Inputs, request: Request, reader: Share, ranges: list[tuple[int, int]]
+) -> list[Share]:
+    shares = [reader, *(borrow_share() for _ in ranges[1:])]
+
+    def encode(i: int) -> None:
+        first, last = map(inputs.first_string, ranges[i])
+        encoder.encode(inputs.strings, reader.texts, first, last, shares[i].tokens)
+        _plan(shares[i], inputs, request, *ranges[i])
+
+    run_all(encode, range(len(shares)))
     return shares
 
 
 def pack_words(encoder: WordEncoder, inputs: Inputs, request: Request) -> list[PackedWords]:
     """The CPU's part when the words are matched elsewhere."""
     texts, parts = Texts(), {}
-    ranges = _read(inputs, request, texts)
+    ranges = _read(inputs, request, texts) or [(0, inputs.rows)]
 
     def pack(samples: tuple[int, int]) -> None:
         parts[samples] = encoder.pack(inputs.strings, texts, *map(inputs.first_string, samples))
@@ -91,7 +88,7 @@ def match_words(
     """With Triton on a device, or else on the CPU. Of `inputs`, only the shape is used."""
     share = borrow_share()
     share.device_ids = encoder.match(parts, device, share.tokens)
-    _plan(share, inputs, request, 0, None)
+    _plan(share, inputs, request, 0, inputs.rows)
     return [share]
 
 
@@ -101,12 +98,12 @@ def encode_with_triton(
     return match_words(encoder, pack_words(encoder, inputs, request), inputs, request, device)
 
 
-def _plan(share: Share, inputs: Inputs, request: Request, first: int, last: int | None) -> None:
+def _plan(share: Share, inputs: Inputs, request: Request, first: int, last: int) -> None:
     if inputs.word_bounds is not None:
         per_row = inputs.texts_per_row
         join_words(
             share.tokens,
-            inputs.word_bounds[first * per_row : None if last is None else last * per_row + 1],
+            inputs.word_bounds[first * per_row : last * per_row + 1],
         )
     outcome, share.rows, share.longest = plan.plan_rows(
         request.layout, share.tokens, first, share.plan

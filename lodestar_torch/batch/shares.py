@@ -15,17 +15,14 @@ from .plan import Plan
 SHARED_FROM = 1 << 18
 LARGEST_SHARE = 1 << 19
 
-_MOST_IDLE = 16
+_MOST_IDLE, _KEPT_SIZE = 8, 1 << 20
 
 
 class Share:
     """Some of a batch's rows on their way from text to output."""
 
-    first: int  # its samples, as the caller numbers them
-    last: int
-    rows: int  # what the planner made of them
+    rows: int  # as planned
     longest: int
-    at: int  # its first position in the output
     device_ids: torch.Tensor | None = None  # from the Triton matcher
 
     def __init__(self) -> None:
@@ -42,15 +39,10 @@ def borrow_share() -> Share:
         return Share()
 
 
-def give_back(shares: list[Share], positions: int) -> None:
-    """Keeps a few shares for their buffers, but none that a huge batch has blown up."""
-    for share in shares:
-        share.device_ids = None
-        if (
-            len(_idle) < _MOST_IDLE
-            and share.texts.table.size + positions // len(shares) < 4 * LARGEST_SHARE
-        ):
-            _idle.append(share)
+def give_back(shares: list[Share], size: int) -> None:
+    """Keeps a few shares for their buffers, unless the batch's `size` shows that they are huge."""
+    if size < _KEPT_SIZE and len(_idle) < _MOST_IDLE and shares[0].device_ids is None:
+        _idle.extend(shares[:_MOST_IDLE])
 
 
 def cut_into_shares(inputs: Inputs, texts: Texts, work: int, threads: int) -> list[tuple[int, int]]:

@@ -288,14 +288,8 @@ def _unbox_object(_: ObjectType, obj: ir.Value, c: Any) -> NativeValue:
 
 @unbox(StructType)
 def _unbox_struct(_: StructType, obj: ir.Value, c: Any) -> NativeValue:
-    storage = c.pyapi.object_getattr_string(obj, "_storage")
-    failed, cells = cgutils.is_null(c.builder, storage), cgutils.alloca_once(c.builder, POINTER)
-    with c.builder.if_then(c.builder.not_(failed)):
-        c.builder.store(
-            Code(c.context, c.builder).call("PyByteArray_AsString", POINTER, storage), cells
-        )
-        c.pyapi.decref(storage)
-    return NativeValue(c.builder.bitcast(c.builder.load(cells), i64.as_pointer()), is_error=failed)
+    cells = c.builder.bitcast(c.pyapi.long_as_voidptr(obj), i64.as_pointer())
+    return NativeValue(cells, is_error=cgutils.is_null(c.builder, cells))
 
 
 @unbox(SpanType)

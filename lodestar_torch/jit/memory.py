@@ -13,7 +13,7 @@ types.
 
 import ctypes
 import inspect
-from typing import Any, ClassVar, Generic, NoReturn, TypeAlias, TypeVar, get_origin
+from typing import Any, ClassVar, Generic, NoReturn, Self, TypeAlias, TypeVar, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,17 @@ Item = TypeVar("Item", bound=np.generic)
 ADDRESS, SIZE, CAPACITY = range(3)
 FIELD_CELLS = 3
 
+_HUGE_PAGE = 1 << 21
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
+
+
+def on_huge_pages(size: int) -> Bytes:
+    """Memory for a table that is probed at random, so that probes do not miss the TLB."""
+    if size < _HUGE_PAGE // 8:
+        return np.empty(size, np.uint8)
+    # NumPy asks for huge pages from 4 MiB up, and the system gives them where they are aligned.
+    memory = np.empty(size + -size % _HUGE_PAGE + _HUGE_PAGE, np.uint8)
+    return memory[-memory.ctypes.data % _HUGE_PAGE :][:size]
 
 
 def item_dtype(annotation: Any) -> Any:
@@ -66,8 +76,11 @@ class Buffer(Generic[Item]):
         free(self._cells[address])  # bound as defaults: globals are gone at interpreter exit
 
 
-class Struct:
-    """Subclass it and annotate the fields. Fields not given start as zero or empty."""
+class Struct(int):
+    """Subclass it and annotate the fields. Fields not given start as zero or empty.
+
+    As an int it is the address of its cells, which is the quickest thing to hand to a kernel.
+    """
 
     fields: ClassVar[dict[str, tuple[int, Any]]]  # name to first cell and annotation
 
@@ -78,15 +91,16 @@ class Struct:
             if kind in (int, bool):
                 setattr(cls, name, property(lambda self, cell=cell: self._cells[cell]))  # type: ignore[misc]
 
-    def __init__(self, **values: Any) -> None:
-        storage = bytearray(8 * FIELD_CELLS * len(self.fields))
-        cells = memoryview(storage).cast("q")
-        vars(self).update(_storage=storage, _cells=cells)
+    def __new__(cls, **values: Any) -> Self:
+        storage = (ctypes.c_int64 * (FIELD_CELLS * len(cls.fields)))()
+        self = super().__new__(cls, ctypes.addressof(storage))
+        cells = vars(self)["_cells"] = memoryview(storage).cast("B").cast("q")
         for name, (cell, kind) in self.fields.items():
             if get_origin(kind) is Buffer:
                 vars(self)[name] = Buffer(cells[cell : cell + FIELD_CELLS], item_dtype(kind))
         for name, value in values.items():
             setattr(self, name, value)
+        return self
 
     def __setattr__(self, name: str, value: Any) -> None:
         (cell, kind), cells = self.fields[name], vars(self)["_cells"]
@@ -94,11 +108,11 @@ class Struct:
             cells[cell] = int(value)
             return
         if isinstance(value, Struct):
-            cells[cell] = ctypes.addressof(ctypes.c_char.from_buffer(vars(value)["_storage"]))
+            cells[cell] = value
         else:
             value = np.ascontiguousarray(value, item_dtype(kind))
             cells[cell + ADDRESS], cells[cell + SIZE] = value.ctypes.data, value.size
         vars(self)[name] = value
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")

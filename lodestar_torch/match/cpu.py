@@ -61,7 +61,9 @@ def _walk(work: Workspace, word: Bytes, ids: Int32s, first: int) -> int:
 
 
 @kernel
-def _match_elsewhere(work: Workspace, w: int, text: Bytes, start: int, end: int, ids: Int32s, at: int) -> int:
+def _match_elsewhere(
+    work: Workspace, w: int, text: Bytes, start: int, end: int, ids: Int32s, at: int
+) -> int:
     """Writes the ids of a word that is not in its home slot, and returns their count."""
     memo, keys, slot = work.memo, work.keys, work.homes[w]
     count = memos.recall_elsewhere(memo, slot, keys, w, text, start, end, ids, at)
@@ -72,7 +74,15 @@ def _match_elsewhere(work: Workspace, w: int, text: Bytes, start: int, end: int,
 
 
 @kernel
-def _match_group(work: Workspace, text: Bytes, starts: Int32s, ends: Int32s, ids: Int32s, count: int, token_ends: Int32s) -> int:
+def _match_group(
+    work: Workspace,
+    text: Bytes,
+    starts: Int32s,
+    ends: Int32s,
+    ids: Int32s,
+    count: int,
+    token_ends: Int32s,
+) -> int:
     """Short loops: the hashing vectorizes, and the slots' cache misses overlap."""
     slots, padding, keys, homes = work.memo.slots, work.memo.padding, work.keys, work.homes
     for w in range(len(starts)):

@@ -12,18 +12,28 @@ Each thread has a memo of its own, so there is nothing to lock.
 import numpy as np
 
 from ..jit.compile import inline
-from ..jit.memory import Bytes, Int32s, Int64s, Struct
-from ..jit.simd import KEY, either, fill_run, load_key, same, scramble, store_key, top_bits, without_last_byte
+from ..jit.memory import Bytes, Int32s, Int64s, Struct, on_huge_pages
+from ..jit.simd import (
+    KEY,
+    either,
+    fill_run,
+    load_key,
+    same,
+    scramble,
+    store_key,
+    top_bits,
+    without_last_byte,
+)
 from ..jit.spans import copy16, load8, store8
 
 SLOT_IDS = 4
 NOT_FOUND = -1
 
 _SLOT = 2 * KEY
-_SLOT_BITS, _INDEX_BITS = 17, 16
-_LOG_CELLS = 7 << 16
+_SLOT_BITS, _INDEX_BITS = 17, 17
+_LOG_CELLS = 7 << 17
 _LONGEST_LOGGED = 256  # bytes
-_HUGE_PAGE = 1 << 21
+_MOST_PROBES = 4  # so that words chosen to collide cannot make look-ups slow
 _SIZE, _COUNT, _OLDER, _WORD = range(4)  # a log entry's cells; its ids follow the word
 
 
@@ -36,17 +46,23 @@ class Memo(Struct):
 
 
 def make_memo() -> Memo:
-    # NumPy asks for huge pages; aligned to them, random probes stop missing the TLB.
     sizes = np.cumsum([_SLOT << _SLOT_BITS, 4 << _INDEX_BITS, 4 * _LOG_CELLS])
-    memory = np.empty(sizes[-1] + _HUGE_PAGE, np.uint8)
-    slots, index, log, _ = np.split(memory[-memory.ctypes.data % _HUGE_PAGE :], sizes)
+    slots, index, log = np.split(on_huge_pages(sizes[-1]), sizes[:-1])
     slots[:], index[:] = 0xFF, 0
-    return Memo(slots=slots, index=index.view(np.int32), log=log.view(np.int32), log_end=1, padding=np.repeat([0, 0xFF], KEY))
+    return Memo(
+        slots=slots,
+        index=index.view(np.int32),
+        log=log.view(np.int32),
+        log_end=1,
+        padding=np.repeat([0, 0xFF], KEY),
+    )
 
 
 @inline
 def write_key(padding: Bytes, text: Bytes, start: int, end: int, keys: Int64s, word: int) -> None:
-    store_key(keys, 2 * word, either(load_key(text, start), load_key(padding, max(KEY + start - end, 0))))
+    store_key(
+        keys, 2 * word, either(load_key(text, start), load_key(padding, max(KEY + start - end, 0)))
+    )
 
 
 @inline
@@ -93,18 +109,32 @@ def _word_cells(size: int) -> int:
 
 
 @inline
-def recall_elsewhere(memo: Memo, slot: int, keys: Int64s, word: int, text: Bytes, start: int, end: int, ids: Int32s, at: int) -> int:
+def recall_elsewhere(
+    memo: Memo,
+    slot: int,
+    keys: Int64s,
+    word: int,
+    text: Bytes,
+    start: int,
+    end: int,
+    ids: Int32s,
+    at: int,
+) -> int:
     """Like `recall`, for a word that is not in its home slot; NOT_FOUND if the memo lacks it."""
     slots, log = memo.slots, memo.log
     if holds(slots, slot ^ _SLOT, keys, word):
         _swap_with_neighbour(slots, slot)  # so that the commoner of the two is mostly at home
         return recall(slots, slot, ids, at)
     entry = memo.index[_index_of(memo, text, start, end)] if end - start <= _LONGEST_LOGGED else 0
-    while entry:
+    for _ in range(_MOST_PROBES):
+        if not entry:
+            break
         if log[entry + _SIZE] == end - start:
             difference = 0
             for i in range(0, end - start, 8):
-                difference |= load8(log, entry + _WORD + (i >> 2)) ^ _word_key(memo, text, start + i, end)
+                difference |= load8(log, entry + _WORD + (i >> 2)) ^ _word_key(
+                    memo, text, start + i, end
+                )
             if not difference:
                 first, count = entry + _WORD + _word_cells(end - start), log[entry + _COUNT]
                 for i in range(0, count, SLOT_IDS):
@@ -115,7 +145,18 @@ def recall_elsewhere(memo: Memo, slot: int, keys: Int64s, word: int, text: Bytes
 
 
 @inline
-def remember(memo: Memo, slot: int, keys: Int64s, word: int, text: Bytes, start: int, end: int, ids: Int32s, at: int, count: int) -> None:
+def remember(
+    memo: Memo,
+    slot: int,
+    keys: Int64s,
+    word: int,
+    text: Bytes,
+    start: int,
+    end: int,
+    ids: Int32s,
+    at: int,
+    count: int,
+) -> None:
     slots, log, size = memo.slots, memo.log, end - start
     if size < KEY and count <= SLOT_IDS:
         if slots[slot] != 0xFF:
@@ -129,7 +170,11 @@ def remember(memo: Memo, slot: int, keys: Int64s, word: int, text: Bytes, start:
             fill_run(memo.index, 0, len(memo.index), 0)
             memo.log_end = 1
         entry, index = memo.log_end, _index_of(memo, text, start, end)
-        log[entry + _SIZE], log[entry + _COUNT], log[entry + _OLDER] = size, count, memo.index[index]
+        log[entry + _SIZE], log[entry + _COUNT], log[entry + _OLDER] = (
+            size,
+            count,
+            memo.index[index],
+        )
         for i in range(0, size, 8):
             store8(log, entry + _WORD + (i >> 2), _word_key(memo, text, start + i, end))
         for i in range(0, count, SLOT_IDS):

@@ -3,7 +3,7 @@
 import reprlib
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,20 +11,20 @@ from ..jit.memory import Int64s
 from .read import LONGEST_TEXT
 
 
-class Inputs(NamedTuple):
+class Inputs:
     """A batch's strings in reading order; with pairs, first and second texts take turns.
 
     The list is a copy, so the strings outlive whatever other threads do to the caller's.
     """
 
-    strings: list[Any]
-    texts_per_row: int
-    word_bounds: Int64s | None  # for split words: which strings make up each text
+    __slots__ = ("rows", "strings", "texts_per_row", "word_bounds")
 
-    @property
-    def rows(self) -> int:
-        texts = len(self.strings) if self.word_bounds is None else len(self.word_bounds) - 1
-        return texts // self.texts_per_row
+    def __init__(
+        self, strings: list[Any], texts_per_row: int = 1, word_bounds: Int64s | None = None
+    ) -> None:
+        self.strings, self.texts_per_row = strings, texts_per_row
+        self.word_bounds = word_bounds  # for split words: which strings make up each text
+        self.rows = (len(strings) if word_bounds is None else len(word_bounds) - 1) // texts_per_row
 
     def first_string(self, row: int) -> int:
         text = row * self.texts_per_row

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from ..jit.compile import entry, inline, kernel
-from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
+from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
 from ..jit.spans import append, items, part
 
 LEAF = 0  # the base of every node without children
@@ -60,7 +60,9 @@ def pack_trie(keys: Keys, continuing_prefix: bytes | None = None) -> torch.Tenso
     tree = _Tree()
     prefix = np.frombuffer(continuing_prefix or b"", np.uint8)
     _pack(tree, *keys, prefix, continuing_prefix is not None)
-    return torch.from_numpy(tree.rows.view().reshape(-1, 2).copy())
+    rows = on_huge_pages(4 * tree.rows.size).view(np.int32)
+    rows[:] = tree.rows.view()
+    return torch.from_numpy(rows.reshape(-1, 2))
 
 
 # The keys first go into a linked tree, whose nodes have these cells.
