@@ -18,7 +18,7 @@ from .pieces import Pieces
 from .tokens import Tokens, start_tokens
 
 _PACKED_BYTES = 1 << 13  # text is packed and matched in turns, so that it stays in the L1 cache
-_GROUP = 512  # words whose memo slots are fetched together
+_GROUP = 2048  # words whose memo slots are fetched together
 _AHEAD = 32
 
 
