@@ -5,6 +5,7 @@ model(**tok(texts, max_length=128))
 """
 
 from .batch.batch import Batch, Ragged, Span
+from .integrations.collate import Collator
 from .text.pre_tokenizer import PreTokenizer
 from .tokenizers.base import Tokenizer
 from .tokenizers.bert import BertTokenizer
@@ -23,6 +24,7 @@ __all__ = [
     "Batch",
     "BertOptions",
     "BertTokenizer",
+    "Collator",
     "DecodeResult",
     "LoadLimits",
     "OperationStatus",

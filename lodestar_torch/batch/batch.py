@@ -33,7 +33,8 @@ class Batch(dict[str, Any]):
     """A dict of tensors, ready for `model(**batch)`, whose keys are also attributes."""
 
     alignment: Alignment | None = None
-    spelling: Any = None  # turns ids into pieces, for the notebook display
+    indices: torch.Tensor | None = None  # from `stream`: each row's place among the texts
+    _maker: int = 0  # the key of the tokenizer that made it, for the notebook display
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -57,6 +58,23 @@ class Batch(dict[str, Any]):
         )
         vars(batch).update(vars(self))
         return batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Tensors that are the planes of one go as that one: between processes, each costs."""
+        fields, names = dict(self), []
+        whole = getattr(self.get("input_ids"), "_base", None)
+        if whole is not None and whole.dim() == 3:
+            for name, plane in zip(self, whole, strict=False):
+                if not (isinstance(self[name], torch.Tensor) and self[name].is_set_to(plane)):
+                    break
+                names.append(name)
+                del fields[name]
+        return _rebuild, (names, whole if names else (), fields), vars(self)
+
+    def _repr_html_(self) -> str | None:
+        from ..integrations.display import batch_html
+
+        return batch_html(self)
 
     def _aligned(self) -> Alignment:
         if self.alignment is None:
@@ -110,3 +128,7 @@ class Batch(dict[str, Any]):
         return (
             f"Batch({', '.join(fields)}{''.join(f', on {device}' for device in sorted(devices))})"
         )
+
+
+def _rebuild(names: list[str], planes: Any, fields: dict[str, Any]) -> Batch:
+    return Batch(zip(names, planes, strict=False), **fields)

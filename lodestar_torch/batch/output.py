@@ -1,7 +1,6 @@
 """Turns planned rows into the tensors that the caller gets."""
 
 import warnings
-from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
 
@@ -18,14 +17,14 @@ from .plan import list_rows
 from .request import Request
 from .shares import Share, give_back
 
-_CALLERS_LINE = 4  # warn() < _measure < padded < the tokenizer's call < the caller
+_CALLERS_LINE = 5  # measure, padded, the tokenizer's `_batch` and `__call__`, then the caller
 
 
 def _shortest(shares: list[Share]) -> int:
     return min(share.plan.shortest for share in shares)
 
 
-def _measure(request: Request, shares: list[Share]) -> tuple[int, int]:
+def measure(request: Request, shares: list[Share]) -> tuple[int, int]:
     """The output's rows and width, once they are known to be allowed."""
     rows, widest = 0, shares[0]
     for share in shares:
@@ -47,7 +46,7 @@ def _measure(request: Request, shares: list[Share]) -> tuple[int, int]:
     return rows, width
 
 
-def _fill(
+def fill(
     request: Request,
     shares: list[Share],
     width: int,
@@ -74,36 +73,31 @@ def _fill_share(arguments: tuple[Any, ...]) -> None:
     fill_columns(*arguments)
 
 
-def _planes(
+def planes(
     request: Request, shares: list[Share], shape: tuple[int, ...], width: int, device: torch.device
-) -> Iterable[torch.Tensor]:
-    """The first `shape[0]` columns, from one allocation."""
+) -> torch.Tensor:
+    """The first `shape[0]` columns, as one tensor."""
     if (ids := shares[0].device_ids) is not None:
         from . import triton_fill
 
         out = torch.empty(shape, dtype=request.dtype, device=ids.device)
         triton_fill.fill(request.layout, shares[0].plan, ids, width, [out])
-    elif device is CPU:
-        array = np.empty(shape, request.numpy_dtype)
-        _fill(request, shares, width, IDS, 0, shape[0], array)
-        return map(torch.from_numpy, map(array.__getitem__, range(shape[0])))
-    else:
-        pinned = device.type == "cuda"
-        out = torch.empty(shape, dtype=request.dtype, device=CPU, pin_memory=pinned)
-        _fill(request, shares, width, IDS, 0, shape[0], out.numpy())
-        out = out.to(device, non_blocking=pinned)
-    return out.unbind()
+        return out
+    pinned = device.type == "cuda"
+    out = torch.empty(shape, dtype=request.dtype, device=CPU, pin_memory=pinned)
+    fill(request, shares, width, IDS, 0, shape[0], out.numpy())
+    return out.to(device, non_blocking=pinned)
 
 
-def _align(request: Request, shares: list[Share], shape: tuple[int, ...], width: int) -> Alignment:
+def align(request: Request, shares: list[Share], shape: tuple[int, ...], width: int) -> Alignment:
     offsets, first = np.empty((*shape, 2), request.numpy_dtype), len(request.names)
     ids = np.empty((2, *shape), np.int32)
-    _fill(request, shares, width, OFFSETS, first, 1, offsets)
-    _fill(request, shares, width, WORD_IDS, first + 1, 2, ids)
+    fill(request, shares, width, OFFSETS, first, 1, offsets)
+    fill(request, shares, width, WORD_IDS, first + 1, 2, ids)
     return Alignment(offsets, *ids)
 
 
-def _bounds_and_samples(request: Request, shares: list[Share]) -> tuple[Int64s, Int64s]:
+def bounds_and_samples(request: Request, shares: list[Share]) -> tuple[Int64s, Int64s]:
     rows, first = sum(share.rows for share in shares), 0
     bounds, samples = np.zeros(rows + 1, np.int64), np.empty(rows, np.int64)
     for share in shares:
@@ -112,32 +106,40 @@ def _bounds_and_samples(request: Request, shares: list[Share]) -> tuple[Int64s, 
     return bounds, samples
 
 
-def padded(request: Request, shares: list[Share], device: torch.device) -> Batch:
-    rows, width = _measure(request, shares)
-    planes = _planes(request, shares, (len(request.names), rows, width), width, device)
-    batch = Batch(zip(request.names, planes))
+def padded(
+    request: Request, shares: list[Share], device: torch.device, one_storage: bool = False
+) -> Batch:
+    rows, width = measure(request, shares)
+    shape, batch = (len(request.names), rows, width), Batch()
+    if device is CPU and shares[0].device_ids is None and not one_storage:
+        array = np.empty(shape, request.numpy_dtype)  # quicker to make and to slice than a tensor
+        fill(request, shares, width, IDS, 0, shape[0], array)
+        for i, name in enumerate(request.names):
+            batch[name] = torch.from_numpy(array[i])
+    else:
+        batch.update(zip(request.names, planes(request, shares, shape, width, device), strict=True))
     if request.aligned:
-        batch.alignment = _align(request, shares, (rows, width), width)
+        batch.alignment = align(request, shares, (rows, width), width)
         if request.keywords.return_offsets_mapping:
             batch["offset_mapping"] = torch.from_numpy(batch.alignment.offsets).to(device)
     if request.overflow:
         batch["overflow_to_sample_mapping"] = torch.from_numpy(
-            _bounds_and_samples(request, shares)[1]
+            bounds_and_samples(request, shares)[1]
         ).to(device, request.dtype)
-    give_back(shares, rows * width)
+    give_back(shares, rows * (width + 1))
     return batch
 
 
 def ragged(request: Request, shares: list[Share], device: torch.device) -> Ragged:
-    bounds, _ = _bounds_and_samples(request, shares)
-    [ids] = _planes(request, shares, (1, int(bounds[-1])), RAGGED, device)
-    give_back(shares, len(ids))
+    bounds, _ = bounds_and_samples(request, shares)
+    [ids] = planes(request, shares, (1, int(bounds[-1])), RAGGED, device)
+    give_back(shares, len(ids) + len(bounds))
     return Ragged(ids, torch.from_numpy(bounds).to(device))
 
 
 def counts(request: Request, shares: list[Share]) -> Int64s:
-    bounds, _ = _bounds_and_samples(request, shares)
-    give_back(shares, int(bounds[-1]))
+    bounds, _ = bounds_and_samples(request, shares)
+    give_back(shares, int(bounds[-1]) + len(bounds))
     return np.diff(bounds)
 
 
@@ -147,10 +149,10 @@ def one_row(request: Request, shares: list[Share]) -> tuple[Ints, Alignment | No
     shape = (share.longest,)
     if share.device_ids is None:
         ids = np.empty(shape, np.int64)
-        _fill(request, shares, RAGGED, IDS, 0, 1, ids)
+        fill(request, shares, RAGGED, IDS, 0, 1, ids)
     else:
-        [on_device] = _planes(request, shares, (1, *shape), RAGGED, CPU)
+        [on_device] = planes(request, shares, (1, *shape), RAGGED, CPU)
         ids = on_device.cpu().numpy()
-    alignment = _align(request, shares, shape, RAGGED) if request.aligned else None
+    alignment = align(request, shares, shape, RAGGED) if request.aligned else None
     give_back(shares, len(ids))
     return ids, alignment

@@ -1,6 +1,5 @@
 """Takes one call's texts through the stages, as far as planned rows."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -8,6 +7,7 @@ import torch
 from ..jit.threads import run_all, thread_count
 from ..match.tokens import Tokens, join_words
 from ..text.inputs import Inputs
+from ..text.parcel import Parcel
 from ..text.read import Texts, read_texts
 from ..text.words import PackedWords
 from . import plan
@@ -29,7 +29,7 @@ class WordEncoder(Encoder, Protocol):
     def pack(self, strings: list[str], texts: Texts, first: int, last: int) -> PackedWords: ...
 
     def match(
-        self, parts: Sequence[PackedWords], device: torch.device | None, tokens: Tokens
+        self, parcel: Parcel, device: torch.device | None, tokens: Tokens
     ) -> torch.Tensor | None: ...
 
 
@@ -66,7 +66,9 @@ def _encode_in_threads(
     return shares
 
 
-def pack_words(encoder: WordEncoder, inputs: Inputs, request: Request) -> list[PackedWords]:
+def pack_words(
+    encoder: WordEncoder, inputs: Inputs, request: Request, *, pinned: bool = False
+) -> Parcel:
     """The CPU's part when the words are matched elsewhere."""
     texts, parts = Texts(), {}
     ranges = _read(inputs, request, texts) or [(0, inputs.rows)]
@@ -75,19 +77,19 @@ def pack_words(encoder: WordEncoder, inputs: Inputs, request: Request) -> list[P
         parts[samples] = encoder.pack(inputs.strings, texts, *map(inputs.first_string, samples))
 
     run_all(pack, ranges)
-    return [parts[samples] for samples in ranges]
+    return Parcel.of([parts[samples] for samples in ranges], pinned=pinned)
 
 
 def match_words(
     encoder: WordEncoder,
-    parts: Sequence[PackedWords],
+    parcel: Parcel,
     inputs: Inputs,
     request: Request,
     device: torch.device | None,
 ) -> list[Share]:
     """With Triton on a device, or else on the CPU. Of `inputs`, only the shape is used."""
     share = borrow_share()
-    share.device_ids = encoder.match(parts, device, share.tokens)
+    share.device_ids = encoder.match(parcel, device, share.tokens)
     _plan(share, inputs, request, 0, inputs.rows)
     return [share]
 
@@ -95,7 +97,8 @@ def match_words(
 def encode_with_triton(
     encoder: WordEncoder, inputs: Inputs, request: Request, device: torch.device
 ) -> list[Share]:
-    return match_words(encoder, pack_words(encoder, inputs, request), inputs, request, device)
+    parcel = pack_words(encoder, inputs, request, pinned=device.type == "cuda")
+    return match_words(encoder, parcel, inputs, request, device)
 
 
 def _plan(share: Share, inputs: Inputs, request: Request, first: int, last: int) -> None:
@@ -110,7 +113,7 @@ def _plan(share: Share, inputs: Inputs, request: Request, first: int, last: int)
     )
     if outcome == plan.PLANNED:
         return
-    keywords, row = request.keywords, share.plan.sample
+    keywords, row = request.keywords, inputs.first_row + share.plan.sample
     if outcome == plan.TOO_SHORT:
         raise ValueError(
             f"row {row}: the text that truncation={keywords.truncation!r} may cut is too short to bring the row "

@@ -1,6 +1,7 @@
 """Checks one call's keywords, and settles them against the model's own settings."""
 
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -79,6 +80,14 @@ class Keywords(NamedTuple):
     return_tensors: Literal["pt"] = "pt"
     dtype: torch.dtype = torch.int64
     max_positions: int = MAX_POSITIONS
+
+
+def keywords_from(given: Mapping[str, Any]) -> Keywords:
+    if unknown := given.keys() - Keywords._fields:
+        raise TypeError(
+            f"unexpected keyword {min(unknown)!r}; the call's keywords are {', '.join(Keywords._fields)}"
+        )
+    return Keywords(**given)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -7,7 +7,6 @@ import torch
 import triton
 import triton.language as tl
 
-from ..match.cuda import staging
 from ..match.triton_kernels import Pointer
 from . import layout as columns
 from . import plan as planned
@@ -103,7 +102,8 @@ def fill(
     rows, device = plan.rows.view().reshape(-1, planned.ROW_CELLS), ids.device
     if not outputs[0].numel():
         return
-    host = staging(rows.size + layout.columns.size, torch.int64, device)
+    size, pinned = rows.size + layout.columns.size, device.type == "cuda"
+    host = torch.empty(size, dtype=torch.int64, device="cpu", pin_memory=pinned)
     table = np.concatenate([rows.ravel(), layout.columns.ravel()], out=host.numpy())
     template = layout.before, layout.between, layout.after
     sizes = np.maximum(

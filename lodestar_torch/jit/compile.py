@@ -38,10 +38,14 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a 
     )
 
 
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
 @functools.cache
 def _source_digest() -> str:
     sources = (path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
-    return hashlib.sha256(b"".join(sources)).hexdigest()
+    return _digest(b"".join(sources))
 
 
 @functools.cache
@@ -54,17 +58,21 @@ class _PackageCache(caching.FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        # A file for each CPU, so that machines that share a disk never write each other's.
+        # The names tell sources and CPUs apart: an older version's files are never even opened,
+        # and machines that share a disk never write each other's.
         target = (
             registry.cpu_target.target_context.codegen().magic_tuple(),
             numba.config.BOUNDSCHECK,
         )
-        name = f"{self._impl.filename_base}.{hashlib.sha256(repr(target).encode()).hexdigest()[:8]}"
+        name = f"{self._impl.filename_base}.{_source_digest()}.{_digest(repr(target).encode())}"
         self._cache_file = caching.IndexDataCacheFile(self.cache_path, name, _source_digest())
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs a compile next time, nothing more
             super().save_overload(signature, compiled)
+            for path in Path(self.cache_path).glob("*.nb[ic]"):
+                if _source_digest() not in path.name:
+                    path.unlink()
 
 
 class _Kernel(registry.CPUDispatcher):

@@ -62,13 +62,35 @@ def natural_number(code: Code, item: ir.Value) -> ir.Value:
     return value
 
 
+def _append_new(code: Code, items: ir.Value, new: ir.Value) -> ir.Value:
+    code.raise_if(cgutils.is_null(code.builder, new), MemoryError, "out of memory")
+    failed = cgutils.is_not_null(code.builder, code.call("PyList_Append", i32, items, new))
+    code.call("Py_DecRef", ir.VoidType(), new)
+    code.raise_if(failed, MemoryError, "out of memory")
+    return new
+
+
 @primitive(types.none)
 def append_str(code: Code, items: ir.Value, utf8: SpanCode) -> None:
-    b, api = code.builder, code.context.get_python_api(code.builder)
     start = utf8.pointer(i64(0), i8, utf8.length)
-    errors = code.context.insert_const_string(b.module, "replace")
-    text = code.call("PyUnicode_DecodeUTF8", POINTER, start, utf8.length, errors)
-    code.raise_if(cgutils.is_null(b, text), MemoryError, "out of memory while decoding")
-    failed = cgutils.is_not_null(b, api.list_append(items, text))
-    code.call("Py_DecRef", ir.VoidType(), text)
-    code.raise_if(failed, MemoryError, "out of memory while decoding")
+    errors = code.context.insert_const_string(code.builder.module, "replace")
+    _append_new(code, items, code.call("PyUnicode_DecodeUTF8", POINTER, start, utf8.length, errors))
+
+
+@primitive(OBJECT)
+def append_list(code: Code, items: ir.Value, size: ir.Value) -> ir.Value:
+    """Appends a new list, and returns it. `put_item` must then set each of its items."""
+    return _append_new(code, items, code.call("PyList_New", POINTER, size))
+
+
+@primitive(types.none)
+def put_item(code: Code, items: ir.Value, index: ir.Value, item: ir.Value) -> None:
+    code.call("Py_IncRef", ir.VoidType(), item)
+    code.call("PyList_SetItem", i32, items, index, item)
+
+
+@primitive(types.none)
+def put_number(code: Code, items: ir.Value, index: ir.Value, value: ir.Value) -> None:
+    number = code.call("PyLong_FromSsize_t", POINTER, value)
+    code.raise_if(cgutils.is_null(code.builder, number), MemoryError, "out of memory")
+    code.call("PyList_SetItem", i32, items, index, number)

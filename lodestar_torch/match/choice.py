@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 import torch
 
+from ..text.parcel import Parcel
 from .pieces import Pieces
 from .tokens import Tokens
 
@@ -83,7 +84,7 @@ def _triton_failure(device: torch.device) -> Exception | None:
     try:
         from . import cuda
 
-        cuda.match(pieces, [pieces.whole_words()], device, Tokens())
+        cuda.match(pieces, Parcel.of([pieces.whole_words()], pinned=False), device, Tokens())
     except torch.OutOfMemoryError:
         raise
     except Exception as error:

@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from ..text.words import PackedWords
+from ..text.parcel import Parcel
 from . import triton_kernels
 from .align import align_packed
 from .pieces import Pieces
@@ -16,7 +15,6 @@ from .tokens import Tokens, load_tokens
 # One warp to a block: its lanes wait only for each other's longest word.
 BLOCK, WARPS = 32, 1
 _INTERPRETED_BLOCK = 1024  # the interpreter pays by the block
-_ALIGNMENT = 16  # Triton compiles again for a pointer that is aligned differently
 
 
 @functools.cache
@@ -25,43 +23,14 @@ def _own_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
-def staging(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """Host memory to upload from. Torch reuses pinned memory only once its copy has finished."""
-    return torch.empty(size, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
-
-
-def _upload(
-    parts: Sequence[PackedWords], device: torch.device
-) -> tuple[PackedWords, list[torch.Tensor]]:
-    """Joins the parts; returns them, and their text, starts, ends and text ends on the device."""
-    *sizes, origin_bytes = PackedWords.joined_bytes(parts)
-    firsts = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)]).tolist()
-    host = staging(firsts.pop(), torch.uint8, device)
-
-    def sections(memory: torch.Tensor) -> list[torch.Tensor]:
-        dtypes = (torch.uint8, torch.int32, torch.int32, torch.int64)
-        return [
-            memory[at : at + size].view(dtype)
-            for at, size, dtype in zip(firsts, sizes, dtypes, strict=True)
-        ]
-
-    arrays = [section.numpy() for section in sections(host)]
-    joined = PackedWords.join(
-        parts, PackedWords._make([*arrays, np.empty(origin_bytes // 4, np.int32)])
-    )
-    return joined, sections(host.to(device, non_blocking=True))
-
-
-def match(
-    pieces: Pieces, parts: Sequence[PackedWords], device: torch.device, tokens: Tokens
-) -> torch.Tensor:
+def match(pieces: Pieces, parcel: Parcel, device: torch.device, tokens: Tokens) -> torch.Tensor:
     """Returns the ids, complete, on the device. `tokens` gets the bounds and any alignment."""
     on_gpu = device.type == "cuda"
     with contextlib.ExitStack() as stack:
         if on_gpu:
             stack.enter_context(torch.cuda.device(device))
             stack.enter_context(torch.cuda.stream(_own_stream(device)))
-        host, (text, starts, ends, text_ends) = _upload(parts, device)
+        text, starts, ends, text_ends = parcel.upload(device)
         words, block = len(starts), BLOCK if on_gpu else _INTERPRETED_BLOCK
         grid = ((words + block - 1) // block,)
         spread, ids = (torch.empty(len(text), dtype=torch.int32, device=device) for _ in range(2))
@@ -86,10 +55,10 @@ def match(
                 starts, spread, token_bounds, ids, words, BLOCK=block, num_warps=WARPS
             )
         text_token_ends = token_bounds[text_ends].cpu().numpy()  # waits for all of the above
-        if not len(host.origins):
+        if not parcel.sizes[-1]:
             load_tokens(tokens, text_token_ends, np.empty(0, np.int32))
             return ids
         token_ends = token_bounds.cpu().numpy()
         load_tokens(tokens, text_token_ends, ids[: token_ends[-1]].cpu().numpy())
-    align_packed(pieces.sizes, len(pieces.prefix), *host[1:], token_ends[1:], tokens)
+    align_packed(pieces.sizes, len(pieces.prefix), *parcel.arrays()[1:], token_ends[1:], tokens)
     return ids

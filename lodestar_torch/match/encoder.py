@@ -1,12 +1,10 @@
 """WordPiece from strings to tokens: a text stage joined to the two matchers."""
 
-from collections.abc import Sequence
-
 import torch
 
+from ..text.parcel import Parcel
 from ..text.read import Texts
 from ..text.stage import TextStage
-from ..text.words import PackedWords
 from .cpu import CpuMatcher
 from .tokens import Tokens
 
@@ -26,13 +24,12 @@ class WordPieceEncoder:
             self.matcher.match(self.pack(strings, texts, first, last), tokens)
 
     def match(
-        self, parts: Sequence[PackedWords], device: torch.device | None, tokens: Tokens
+        self, parcel: Parcel, device: torch.device | None, tokens: Tokens
     ) -> torch.Tensor | None:
         """With Triton on `device`, where the ids then stay; on the CPU if it is None."""
         if device is None:
-            [words] = parts
-            self.matcher.match(words, tokens)
+            self.matcher.match(parcel.arrays(), tokens)
             return None
         from . import cuda
 
-        return cuda.match(self.matcher.pieces, parts, device, tokens)
+        return cuda.match(self.matcher.pieces, parcel, device, tokens)

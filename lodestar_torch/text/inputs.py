@@ -1,5 +1,6 @@
 """Gathers a caller's texts, in whatever container, into one private list, or says what is wrong."""
 
+import copy
 import reprlib
 from collections.abc import Iterable, Mapping
 from itertools import chain
@@ -17,14 +18,21 @@ class Inputs:
     The list is a copy, so the strings outlive whatever other threads do to the caller's.
     """
 
-    __slots__ = ("rows", "strings", "texts_per_row", "word_bounds")
+    __slots__ = ("first_row", "rows", "strings", "texts_per_row", "word_bounds")
 
     def __init__(
         self, strings: list[Any], texts_per_row: int = 1, word_bounds: Int64s | None = None
     ) -> None:
         self.strings, self.texts_per_row = strings, texts_per_row
         self.word_bounds = word_bounds  # for split words: which strings make up each text
+        self.first_row = 0  # what messages call the first row, which in a stream is not 0
         self.rows = (len(strings) if word_bounds is None else len(word_bounds) - 1) // texts_per_row
+
+    def without_strings(self) -> "Inputs":
+        """The batch's shape, which is all that matters once its words are packed."""
+        shape = copy.copy(self)
+        shape.strings = []
+        return shape
 
     def first_string(self, row: int) -> int:
         text = row * self.texts_per_row
@@ -36,7 +44,7 @@ class Inputs:
         if self.word_bounds is not None:
             text = int(np.searchsorted(self.word_bounds, index, "right")) - 1
             word = f"word {index - self.word_bounds[text]} in "
-        place = word + _place(text, self.texts_per_row)
+        place = word + _place(self.first_row * self.texts_per_row + text, self.texts_per_row)
         if isinstance(item, str):
             raise ValueError(f"{place} has {len(item):,} characters; the limit is {LONGEST_TEXT:,}")
         hint = ""

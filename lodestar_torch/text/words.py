@@ -6,7 +6,6 @@ ends        5  6  12  17
 text_ends   3  4            the first text has three words, the second one
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -49,22 +48,3 @@ class PackedWords(NamedTuple):
     def spans(self) -> Int32s:
         """Each word's start and end in its text. Needs the origins."""
         return np.stack([self.origins[self.starts], self.origins[self.ends - 1] + 1], 1)
-
-    @staticmethod
-    def joined_bytes(parts: Sequence["PackedWords"]) -> list[int]:
-        """The size of each array of the parts once they are joined."""
-        sizes = [sum(array.nbytes for array in arrays) for arrays in zip(*parts, strict=True)]
-        if sizes[0] > MOST_BYTES:
-            raise ValueError("more than 2 GiB of text cannot be packed at once; use stream()")
-        return sizes
-
-    @classmethod
-    def join(cls, parts: Sequence[Self], into: Self) -> Self:
-        """Writes several batches of words as one."""
-        firsts = [0] * len(into)
-        for part in parts:
-            shifts = (0, firsts[0], firsts[0], firsts[1], 0)
-            for source, target, first, shift in zip(part, into, firsts, shifts, strict=True):
-                np.add(source, shift, out=target[first : first + len(source)])
-            firsts = [first + len(source) for first, source in zip(firsts, part, strict=True)]
-        return into

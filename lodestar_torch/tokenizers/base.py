@@ -2,16 +2,22 @@
 
 import abc
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from ..batch.batch import Batch
 from ..match.choice import Device, Matcher
 from ..vocab.added import AddedToken, with_added
 from ..vocab.save import write_files
 from .single import SingleText
 from .spec import AnySpec, checkpoint_files
+
+if TYPE_CHECKING:
+    from ..integrations.transformers import TransformersTokenizer
+
+Model = TypeVar("Model")
 
 ROW_KEYWORDS = ("model_max_length", "padding_side", "truncation_side")
 
@@ -50,9 +56,55 @@ class Tokenizer(SingleText[AnySpec]):
         added = with_added(self._spec.added, new, self._model_ids, self.vocabulary_size)
         return type(self)(replace(self._spec, added=added), self._device_given, self._matcher)
 
+    def _variant(self, find_special: bool, padding_token: str | None) -> Self:
+        """For the adapter, whose callers change these at will, and which has its own limit."""
+        key = find_special, padding_token
+        if key not in self._variants:
+            padding_id = self._ids_by_token.get(padding_token or "", self._spec.rows.padding_id)
+            rows = replace(self._spec.rows, padding_id=padding_id, model_max_length=None)
+            spec = replace(self._spec, rows=rows, find_special=find_special)
+            shared = self._encoder if find_special == self._spec.find_special else None
+            self._variants[key] = type(self)(spec, "cpu", "cpu", shared)
+        return self._variants[key]
+
     def save_pretrained(self, folder: str | os.PathLike[str]) -> tuple[str, ...]:
         """Writes the files that `from_pretrained` and `AutoTokenizer` read, and returns their paths."""
         return write_files(folder, checkpoint_files(self._spec, self._tokens_by_id, *self._json()))
+
+    def stream(
+        self,
+        texts: Iterable[Any],
+        text_pair: Iterable[Any] | None = None,
+        *,
+        batch_size: int = 256,
+        max_tokens: int | None = None,
+        progress: bool = False,
+        device: Device = None,
+        **keywords: Any,
+    ) -> Generator[Batch, None, None]:
+        """Batches of any iterable of texts, each prepared while the last is in use.
+
+        `batch.indices` holds each row's place among the texts. Other keywords are the call's.
+
+        Args:
+            max_tokens: Group texts of like length, into batches of at most this many positions,
+                padding included. Without it, rows come in input order.
+            progress: Show a progress bar.
+        """
+        from ..integrations.stream import stream
+
+        return stream(self, texts, text_pair, batch_size, max_tokens, progress, device, keywords)
+
+    def as_transformers(self) -> "TransformersTokenizer":
+        """This tokenizer as a `transformers.PreTrainedTokenizerBase`, with that library's defaults."""
+        from ..integrations.transformers import TransformersTokenizer
+
+        return TransformersTokenizer(self)
+
+    def install(self, model: Model) -> Model:
+        """Replaces the tokenizer of a `SentenceTransformer` or `CrossEncoder`, and returns the model."""
+        self.as_transformers().install(model)
+        return model
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.vocabulary_size:,} tokens, model_max_length={self.model_max_length}, device='{self.device}')"

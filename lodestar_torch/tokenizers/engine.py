@@ -1,12 +1,14 @@
 """What every tokenizer is built on: its spec and device, and the call that makes a batch."""
 
 import abc
-from collections.abc import Iterable, Sequence
+import secrets
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeAlias
 
 import torch
 
-from ..batch import output
+from ..batch import fixed, output
 from ..batch.batch import Batch, Ragged
 from ..batch.pipeline import Encoder, encode_on_cpu, encode_with_triton
 from ..batch.request import MAX_POSITIONS, Keywords, Padding, Request, Side, Truncation
@@ -29,13 +31,21 @@ TextInput: TypeAlias = str | Iterable[str] | Iterable[Sequence[str]]
 
 _MOST_REQUESTS = 256
 
+# A batch finds its tokenizer here to spell its ids, without keeping it alive or pickling it.
+LIVE_TOKENIZERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
 
 class Engine(abc.ABC, Generic[AnySpec]):
-    def __init__(self, spec: AnySpec, device: Device = None, matcher: Matcher = "auto") -> None:
+    def __init__(
+        self, spec: AnySpec, device: Device = None, matcher: Matcher = "auto", encoder: Any = None
+    ) -> None:
         self._spec, self._device_given, self._matcher = spec, device, check_matcher(matcher)
         self._device = resolve_device(device)
+        self._key = secrets.randbits(62)
+        LIVE_TOKENIZERS[self._key] = self
         self._requests: dict[tuple[Any, ...], Request] = {}
-        self._encoders: dict[tuple[bool, bool], Any] = {}
+        self._variants: dict[tuple[Any, ...], Any] = {}
+        self._encoders: dict[tuple[bool, bool], Any] = {(True, True): encoder} if encoder else {}
         self._encoder = self._encoder_for(True, True)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,6 +96,16 @@ class Engine(abc.ABC, Generic[AnySpec]):
             return encode_with_triton(encoder, inputs, request, route.device)
         return encode_on_cpu(encoder, inputs, request)
 
+    def _batch(
+        self, inputs: Inputs, keywords: tuple[Any, ...], route: Route, one_storage: bool = False
+    ) -> Batch:
+        request = self._request(inputs.texts_per_row, keywords)
+        batch = output.padded(
+            request, self._encode(self._encoder, inputs, request, route), route.device, one_storage
+        )
+        batch._maker = self._key
+        return batch
+
     def __call__(
         self,
         texts: TextInput,
@@ -109,6 +129,7 @@ class Engine(abc.ABC, Generic[AnySpec]):
         device: Device = None,
         dtype: torch.dtype = torch.int64,
         max_positions: int = MAX_POSITIONS,
+        out: Mapping[str, torch.Tensor] | None = None,
     ) -> Batch:
         """Turns texts, or pairs of texts, into the model's padded tensors.
 
@@ -119,6 +140,8 @@ class Engine(abc.ABC, Generic[AnySpec]):
             device: Where the tensors go, if not to the tokenizer's device.
             dtype: `torch.int64` or `torch.int32`.
             max_positions: A batch whose rows times width is more than this is refused.
+            out: Tensors of one fixed shape to write into, by name. They settle the outputs, the
+                width, the dtype and the device; `truncation=True` cuts rows to their width.
         """
         inputs = gather(texts, text_pair, is_split_into_words)
         keywords = (
@@ -140,10 +163,15 @@ class Engine(abc.ABC, Generic[AnySpec]):
             dtype,
             max_positions,
         )
-        request, route = self._request(inputs.texts_per_row, keywords), self._route(device)
-        return output.padded(
-            request, self._encode(self._encoder, inputs, request, route), route.device
-        )
+        if out is not None:
+            request = self._request(
+                inputs.texts_per_row, fixed.keywords_for(out, Keywords(*keywords))
+            )
+            route = self._route(out["input_ids"].device)
+            return fixed.write_into(
+                out, request, self._encode(self._encoder, inputs, request, route)
+            )
+        return self._batch(inputs, keywords, self._route(device))
 
     def encode_ragged(
         self,

@@ -32,6 +32,9 @@ class Lookup(Engine[AnySpec]):
     def _spell(self, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
         """What each token, by id, decodes to at the start of a text, and later on."""
 
+    @abc.abstractmethod
+    def _continues_word(self, piece: str) -> bool: ...
+
     @functools.cached_property
     def _ids_by_token(self) -> dict[str, int]:
         return {**self._model_ids, **{token.content: i for i, token in self._spec.added.items()}}

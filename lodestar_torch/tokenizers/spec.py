@@ -75,6 +75,7 @@ def checkpoint_files(
 ) -> dict[str, bytes | None]:
     """The files to save, given the parts of both JSON files that are the model's own."""
     rows, added = spec.rows, added_tokens_json(spec.added)
+    contents = {token.content for token in spec.added.values()}
     pipeline = {
         "version": "1.0",
         "truncation": None,
@@ -85,7 +86,8 @@ def checkpoint_files(
     }
     config = {
         **config,
-        **spec.roles,
+        # transformers would make any other token that is named here a special one.
+        **{role: token for role, token in spec.roles.items() if token in contents},
         # With this key present, transformers ignores older files that may lie in the folder.
         "added_tokens_decoder": {
             str(token_id): vars(token) for token_id, token in sorted(spec.added.items())
@@ -102,8 +104,8 @@ def checkpoint_files(
         "truncation_side": rows.truncation_side,
         "split_special_tokens": not spec.find_special,
     }
-    contents = {"tokenizer.json": pipeline, "tokenizer_config.json": config}
+    files = {"tokenizer.json": pipeline, "tokenizer_config.json": config}
     return {
         name: json.dumps(content, ensure_ascii=False, indent=2).encode()
-        for name, content in contents.items()
+        for name, content in files.items()
     }

@@ -187,5 +187,9 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
                     )
         return list(map(str.encode, tokens)), list(map(str.encode, later))
 
+    def _continues_word(self, piece: str) -> bool:
+        prefix = self.continuing_subword_prefix
+        return piece.startswith(prefix) and len(piece) > len(prefix) > 0
+
     def _json(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return spec_json(self._spec)

@@ -106,12 +106,9 @@ def read_spec(
     is_bert_class = not pipeline or tokenizer_class not in (None, GENERIC_CLASS)
     is_mpnet = tokenizer_class == "MPNetTokenizer"
 
-    roles = (
-        {"unk_token": model.get("unk_token", UNKNOWN_TOKEN)}
-        | (_MPNET_ROLES if is_mpnet else {})
-        | checkpoint.roles()
-    )
-    found = {option: roles[role] for role, option in ROLE_OPTIONS.items() if role in roles}
+    roles = (_MPNET_ROLES if is_mpnet else {}) | checkpoint.roles()
+    found: dict[str, Any] = {"unknown_token": model.get("unk_token", UNKNOWN_TOKEN)}
+    found |= {option: roles[role] for role, option in ROLE_OPTIONS.items() if role in roles}
     found["continuing_subword_prefix"] = model.get("continuing_subword_prefix", PREFIX)
     found["max_input_chars_per_word"] = model.get("max_input_chars_per_word", 100)
     found["split_on_special_tokens"] = not config.get("split_special_tokens")
@@ -124,7 +121,7 @@ def read_spec(
     roles |= {
         role: getattr(options, option)
         for role, option in ROLE_OPTIONS.items()
-        if role in roles or options_type is BertOptions or is_bert_class
+        if role in roles or option in keywords or is_bert_class
     }
 
     if pipeline:
@@ -195,7 +192,7 @@ def spec_json(spec: WordPieceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
             "unk_token": options.unknown_token,
             "continuing_subword_prefix": options.continuing_subword_prefix,
             "max_input_chars_per_word": options.max_input_chars_per_word,
-            "vocab": dict(spec.vocabulary.ids),
+            "vocab": _saved_vocabulary(spec),
         },
     }
     if spec.decoding != "spaced":
@@ -216,6 +213,13 @@ def spec_json(spec: WordPieceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
             config[config_key] = pipeline["normalizer"][normalizer_key] = value
     config["tokenizer_class"] = _saved_class(spec)
     return pipeline, config
+
+
+def _saved_vocabulary(spec: WordPieceSpec) -> dict[str, int]:
+    """transformers numbers new added tokens by counting, so after a gap they must be pieces."""
+    ids = dict(spec.vocabulary.ids)
+    new = {token.content: i for i, token in sorted(spec.added.items()) if token.content not in ids}
+    return ids if [*new.values()] == [*range(len(ids), len(ids) + len(new))] else ids | new
 
 
 def _saved_class(spec: WordPieceSpec) -> str:

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from ..batch.request import RowSettings
 from ..text.classes import Splitter
 from ..text.rules import BertNormalization
-from ..vocab.added import AddedToken, with_added
+from ..vocab.added import AddedToken
 from ..vocab.template import Template
 from ..vocab.trie import MOST_IDS
 from ..vocab.wordpiece import WordPieceVocabulary
@@ -51,17 +50,20 @@ def make_spec(
     vocabulary: WordPieceVocabulary,
     options: WordPieceOptions,
     name: str,
-    added: Mapping[int, AddedToken] | None = None,
+    listed: Mapping[int, AddedToken] | None = None,
     *,
     needs_roles: bool = True,
 ) -> WordPieceSpec:
-    """`name` is the source, for messages. `BertOptions` bring BERT's text stage and template."""
+    """`BertOptions` bring BERT's text stage and template.
+
+    `name` is the source, for messages, and `listed` a checkpoint's added tokens.
+    """
     ids = vocabulary.ids
     if options.unknown_token not in ids:
         raise ValueError(
             f"{name} lacks the unknown token {options.unknown_token!r}; if it has another, pass it as unknown_token"
         )
-    added = _with_special(added or {}, options, ids)
+    added = _with_special(listed or {}, options, ids)
     known = {token.content: token_id for token_id, token in added.items()}
     spec = WordPieceSpec(
         vocabulary=vocabulary,
@@ -77,24 +79,17 @@ def make_spec(
     if not isinstance(options, BertOptions):
         return spec
 
-    roles: dict[str, Any] = {}
+    roles, role_ids = {}, {}
     for role, option in ROLE_OPTIONS.items():
         token = getattr(options, option)
-        if token in ids or token in known:
-            roles[role] = token
-        elif (
-            needs_roles and token != BertOptions.masking_token
-        ):  # a model that is never masked needs no [MASK]
+        if (token_id := known.get(token, ids.get(token))) is not None:
+            roles[role], role_ids[role] = token, token_id
+        elif needs_roles and token != BertOptions.masking_token:  # few models are ever masked
             raise ValueError(
                 f"{name} lacks the special token {token!r}; if it has another, pass it as {option}"
             )
-    unlisted = (
-        AddedToken(token, special=True)
-        for token in roles.values()
-        if needs_roles and token not in known
-    )
-    added = with_added(added, unlisted, ids, len(vocabulary))
-    known = {token.content: token_id for token_id, token in added.items()}
+    if listed is None:
+        added |= {role_ids[role]: AddedToken(token, special=True) for role, token in roles.items()}
 
     lowercase, strip_marks = (
         options.lower_case_before_tokenization,
@@ -110,11 +105,7 @@ def make_spec(
         steps = BertNormalization(True, options.individually_tokenize_cjk, strip_marks, lowercase)
         splitter = spec.splitter if options.pre_tokenizer else Splitter("bert")
         spec = replace(spec, normalization=options.normalizer or steps, splitter=splitter)
-    ends = [
-        known[token]
-        for token in (options.classification_token, options.separator_token)
-        if token in known
-    ]
+    ends = [role_ids[role] for role in ("cls_token", "sep_token") if role in roles]
     template = Template.bert(*ends) if len(ends) == 2 else Template()
     return replace(
         spec,
@@ -122,7 +113,7 @@ def make_spec(
             options, lower_case_before_tokenization=lowercase, remove_non_spacing_marks=strip_marks
         ),
         added=added,
-        roles={role: token for role, token in roles.items() if token in known},
-        rows=RowSettings(template, known.get(options.padding_token, spec.rows.padding_id)),
+        roles=roles,
+        rows=RowSettings(template, role_ids.get("pad_token", spec.rows.padding_id)),
         find_special=options.split_on_special_tokens,
     )

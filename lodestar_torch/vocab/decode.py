@@ -11,7 +11,7 @@ import torch
 from ..jit.compile import entry
 from ..jit.cpython import append_str, is_list, list_item, list_size, natural_number
 from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Ints, Struct
-from ..jit.spans import append, copy16, part, reserve
+from ..jit.spans import append, clear, copy16, part, reserve
 from .trie import Keys
 
 _WIDE = 16  # bytes that `copy16` moves
@@ -34,16 +34,16 @@ class _Spellings(Struct):
     bounds: Int32s  # of entry `id` for a row's first token, and `size + id` for a later one
     skipped: Bytes
     longest: int
+    row: Buffer[np.uint8]  # scratch; `_spell` holds the GIL throughout, so threads can share it
 
 
-class _Scratch(Struct):
+class _Lists(Struct):
     ids: Buffer[np.int32]
     bounds: Buffer[np.int64]
-    text: Buffer[np.uint8]
 
 
 @entry
-def _read_lists(rows: object, size: int, scratch: _Scratch) -> bool:
+def _read_lists(rows: object, size: int, scratch: _Lists) -> bool:
     """False unless the rows are lists of ints that are all below `size`."""
     append(scratch.bounds, 0)
     for r in range(list_size(rows)):
@@ -63,13 +63,13 @@ def _read_lists(rows: object, size: int, scratch: _Scratch) -> bool:
 
 
 @entry
-def _spell(spellings: _Spellings, ids: Ints, rows: Int64s, scratch: _Scratch, texts: object) -> int:
+def _spell(spellings: _Spellings, ids: Ints, rows: Int64s, texts: object) -> int:
     """Appends each row's text. Returns the index of the first id that is out of range, if any."""
     source, bounds, skipped = spellings.text, spellings.bounds, spellings.skipped
     size = len(skipped)
     for r in range(len(rows) - 1):
         out, at, later = (
-            reserve(scratch.text, (rows[r + 1] - rows[r]) * spellings.longest + _WIDE),
+            reserve(spellings.row, (rows[r + 1] - rows[r]) * spellings.longest + _WIDE),
             0,
             0,
         )
@@ -86,6 +86,7 @@ def _spell(spellings: _Spellings, ids: Ints, rows: Int64s, scratch: _Scratch, te
                     out[at + k] = source[start + k]
             at, later = at + end - start, size
         append_str(texts, part(out, 0, at))
+    clear(spellings.row)
     return _ALL_READ
 
 
@@ -135,20 +136,17 @@ class Decoder:
             for skip_special, ids in skipped.items()
         }
 
-    def decode(self, ids: Any, skip_special: bool) -> str:
-        if type(ids) is list and _read_lists([ids], self._size, scratch := _Scratch()):
-            return self._texts(scratch.ids.view(), scratch.bounds.view(), skip_special, scratch)[0]
+    def decode(self, ids: Any, skip_special: bool, *, tidied: bool = True) -> str:
         ids = id_array(ids)
-        return self._texts(ids, np.array([0, len(ids)]), skip_special, _Scratch())[0]
+        return self._texts(ids, np.array([0, len(ids)]), skip_special, tidied)[0]
 
     def decode_batch(self, rows: Any, skip_special: bool) -> list[str]:
-        scratch = _Scratch()
         if isinstance(rows, torch.Tensor | np.ndarray) and rows.dtype != object:
             ids = id_array(rows, 2)
-            return self._texts(ids, np.arange(len(ids) + 1) * ids.shape[1], skip_special, scratch)
-        rows = list(rows)
-        if _read_lists(rows, self._size, scratch):
-            return self._texts(scratch.ids.view(), scratch.bounds.view(), skip_special, scratch)
+            return self._texts(ids, np.arange(len(ids) + 1) * ids.shape[1], skip_special)
+        rows, lists = list(rows), _Lists()
+        if _read_lists(rows, self._size, lists):
+            return self._texts(lists.ids.view(), lists.bounds.view(), skip_special)
         arrays = [id_array(row) for row in rows]
         return self.decode_flat(
             np.concatenate(arrays), np.cumsum([0, *map(len, arrays)]), skip_special
@@ -158,7 +156,7 @@ class Decoder:
         ids, bounds = id_array(ids), id_array(bounds).astype(np.int64)
         if len(bounds) and (bounds[0] < 0 or bounds[-1] > len(ids) or (np.diff(bounds) < 0).any()):
             raise ValueError("the row bounds must rise, and stay within the ids")
-        return self._texts(ids, bounds, skip_special, _Scratch())
+        return self._texts(ids, bounds, skip_special)
 
     def decode_into(self, ids: Any, destination: Any, skip_special: bool) -> DecodeResult:
         out, ids = memoryview(destination).cast("B"), id_array(ids)
@@ -180,13 +178,11 @@ class Decoder:
         )
         return DecodeResult(status, count, len(utf8))
 
-    def _texts(self, ids: Ints, rows: Int64s, skip_special: bool, scratch: _Scratch) -> list[str]:
+    def _texts(self, ids: Ints, rows: Int64s, skip_special: bool, tidied: bool = True) -> list[str]:
         texts: list[str] = []
-        if (
-            index := _spell(self._spellings[bool(skip_special)], ids, rows, scratch, texts)
-        ) != _ALL_READ:
+        if (index := _spell(self._spellings[bool(skip_special)], ids, rows, texts)) != _ALL_READ:
             self._refuse(ids.ravel(), rows, index)
-        return list(map(self._tidy, texts)) if self._tidy else texts
+        return list(map(self._tidy, texts)) if self._tidy and tidied else texts
 
     def _refuse(self, ids: Ints, rows: Int64s, index: int) -> NoReturn:
         row = np.searchsorted(rows, index, "right") - 1

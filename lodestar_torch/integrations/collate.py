@@ -1,0 +1,240 @@
+"""The tokenizer as a DataLoader's collate function."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from ..batch import output
+from ..batch.batch import Batch
+from ..batch.pipeline import match_words, pack_words
+from ..batch.request import Keywords, keywords_from
+from ..match.choice import ON_CPU, Device, in_loader_worker
+from ..text.inputs import Inputs, gather
+from ..text.parcel import Parcel
+from ..tokenizers.base import Tokenizer
+
+IGNORED_LABEL = -100  # torch's cross-entropy skips it
+
+
+@dataclass(frozen=True)
+class PackedBatch:
+    """What a worker sends in split mode: words that `Collator.finish` has yet to match."""
+
+    words: Parcel
+    shape: Inputs
+    fields: dict[str, Any]
+    word_labels: Any
+
+    def pin_memory(self) -> Self:
+        words = self.words._replace(memory=self.words.memory.pin_memory())
+        return replace(self, words=words, fields=Batch(self.fields).pin_memory())
+
+
+class Collator:
+    """Makes a `Batch` of strings, `(text, label)` or `(text, text_pair, label)` tuples, or dicts.
+
+    A text that is a list of words is taken as split words, and a list of labels beside it is
+    aligned to the pieces. Other keywords are the tokenizer call's.
+
+    Args:
+        text_key, text_pair_key, label_key: Where dicts keep them. The label becomes `labels`, and
+            other fields are collated as torch would.
+        label_all_pieces: Give a word's label to each of its pieces, not only to the first.
+        split: Only normalize and split; `finish` does the rest, on the tokenizer's device.
+        device: Where batches go outside a worker. By default the CPU, so that they can be pinned.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer[Any],
+        *,
+        text_key: str = "text",
+        text_pair_key: str | None = None,
+        label_key: str = "label",
+        label_all_pieces: bool = False,
+        split: bool = False,
+        device: Device = None,
+        **keywords: Any,
+    ) -> None:
+        if not isinstance(tokenizer, Tokenizer):
+            raise TypeError(
+                f"Collator takes a lodestar_torch tokenizer, not {type(tokenizer).__name__}"
+            )
+        self.tokenizer, self._keywords, self._maker = (
+            tokenizer,
+            keywords_from(keywords),
+            tokenizer._key,
+        )
+        self._text_key, self._text_pair_key, self._label_key = text_key, text_pair_key, label_key
+        self._label_all_pieces, self._split, self._device = label_all_pieces, split, device
+        self._packs = split and hasattr(tokenizer._encoder, "pack")
+        self._load_kernels()
+
+    def _load_kernels(self) -> None:
+        """Here and now, so that no worker compiles any. It also checks the keywords."""
+        tok, inputs = self.tokenizer, gather([[""]], None, True)
+        tok._request(1 if self._text_pair_key is None else 2, self._keywords)
+        keywords = Keywords(is_split_into_words=True, return_overflowing_tokens=True)
+        if self._packs:
+            pack_words(tok._encoder, inputs, tok._request(1, keywords))
+        else:
+            tok._batch(inputs, keywords, ON_CPU)
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        texts, text_pair, fields = self._columns(samples)
+        is_split = (
+            bool(texts)
+            and not isinstance(texts[0], str)
+            and hasattr(texts[0], "__len__")
+            and not isinstance(texts[0], bytes)
+        )
+        inputs = gather(texts, text_pair, is_split or self._keywords.is_split_into_words)
+        word_labels = None
+        if is_split and "labels" in fields and np.ndim(fields["labels"][0]) == 1:
+            word_labels = _flat_word_labels(fields.pop("labels"), texts)
+        fields = {name: _collate(name, values) for name, values in fields.items()}
+
+        tok, keywords = self.tokenizer, self._keywords_for(inputs)
+        if self._packs:
+            words = pack_words(tok._encoder, inputs, tok._request(inputs.texts_per_row, keywords))
+            return PackedBatch(words, inputs.without_strings(), fields, word_labels)
+        on_cpu = self._device is None or self._split or in_loader_worker()
+        route = ON_CPU if on_cpu else tok._route(self._device)
+        return self._with_fields(
+            tok._batch(inputs, keywords, route, one_storage=True), fields, word_labels
+        )
+
+    def finish(self, packed: PackedBatch | Batch) -> Batch:
+        """In the main process: matches and pads what a split-mode loader yields."""
+        tok, route = self.tokenizer, self.tokenizer._route(self._device)
+        if isinstance(packed, Batch):  # a model with no word stage has done it all in the worker
+            return packed.to(route.device, non_blocking=route.device.type == "cuda")
+        request = tok._request(packed.shape.texts_per_row, self._keywords_for(packed.shape))
+        shares = match_words(
+            tok._encoder,
+            packed.words,
+            packed.shape,
+            request,
+            route.device if route.triton else None,
+        )
+        return self._with_fields(
+            output.padded(request, shares, route.device), packed.fields, packed.word_labels
+        )
+
+    def _keywords_for(self, inputs: Inputs) -> Keywords:
+        return (
+            self._keywords
+            if inputs.word_bounds is None
+            else self._keywords._replace(is_split_into_words=True)
+        )
+
+    def _columns(
+        self, samples: Sequence[Any]
+    ) -> tuple[list[Any], list[Any] | None, dict[str, list[Any]]]:
+        """The texts, the second texts, and every other field."""
+        first = samples[0] if len(samples) else ""
+        if isinstance(first, Mapping):
+            wanted = [self._text_key, *filter(None, [self._text_pair_key]), *first]
+            try:
+                fields = {key: [sample[key] for sample in samples] for key in dict.fromkeys(wanted)}
+            except (KeyError, TypeError):
+                row, key = next(
+                    (i, k)
+                    for i, s in enumerate(samples)
+                    for k in wanted
+                    if not isinstance(s, Mapping) or k not in s
+                )
+                raise KeyError(
+                    f"sample {row} has no {key!r}; the first sample's keys are {list(first)}, and text_key names the text"
+                ) from None
+            texts, text_pair = (
+                fields.pop(self._text_key),
+                fields.pop(self._text_pair_key or "", None),
+            )
+            if self._label_key in fields:
+                fields["labels"] = fields.pop(self._label_key)
+            return texts, text_pair, fields
+        is_words = self._keywords.is_split_into_words and not (
+            first and isinstance(first[0], list | tuple)
+        )
+        if not isinstance(first, tuple | list) or is_words:
+            return list(samples), None, {}
+        for row, sample in enumerate(samples):
+            if (
+                not isinstance(sample, tuple | list)
+                or len(sample) != len(first)
+                or len(first) not in (2, 3)
+            ):
+                raise TypeError(
+                    f"sample {row} must be (text, label) or (text, text_pair, label), like the others"
+                )
+        texts, *seconds, labels = map(list, zip(*samples, strict=True))
+        return texts, seconds[0] if seconds else None, {"labels": labels}
+
+    def _with_fields(self, batch: Batch, fields: dict[str, Any], word_labels: Any) -> Batch:
+        device, samples = batch["input_ids"].device, batch.get("overflow_to_sample_mapping")
+        if samples is not None:
+            samples = samples.cpu()
+            fields = {name: _repeated(value, samples) for name, value in fields.items()}
+        if word_labels is not None:
+            fields = {**fields, "labels": self._piece_labels(batch, *word_labels, samples)}
+        for name, value in fields.items():
+            if name in batch:
+                raise ValueError(
+                    f"the samples have a field {name!r}, which the tokenizer also makes; remove it"
+                )
+            batch[name] = (
+                value.to(device, non_blocking=device.type == "cuda")
+                if isinstance(value, torch.Tensor)
+                else value
+            )
+        batch._maker = self._maker
+        return batch
+
+    def _piece_labels(
+        self, batch: Batch, labels: Any, firsts: Any, samples: torch.Tensor | None
+    ) -> torch.Tensor:
+        _, word_ids, sequence_ids = batch._aligned()
+        labelled = sequence_ids == 0
+        if not self._label_all_pieces:
+            labelled[:, 1:] &= word_ids[:, 1:] != word_ids[:, :-1]
+        firsts = firsts if samples is None else firsts[samples.numpy()]
+        aligned = np.full(word_ids.shape, IGNORED_LABEL, labels.dtype)
+        aligned[labelled] = labels[(firsts[:, None] + word_ids)[labelled]]
+        return torch.from_numpy(aligned)
+
+
+def _flat_word_labels(labels: list[Any], sentences: list[Any]) -> tuple[Any, Any]:
+    """All the labels in a row, and where each sample's start."""
+    counts = list(map(len, labels))
+    for row, (count, words) in enumerate(zip(counts, sentences, strict=True)):
+        if count != len(words):
+            raise ValueError(f"sample {row} has {len(words)} words, but {count} labels")
+    flat = np.array(list(chain.from_iterable(labels)))
+    if flat.dtype.kind not in "biuf":
+        raise TypeError(f"word labels must be numbers, not {flat[0]!r}")
+    is_real = flat.dtype.kind == "f" and flat.size
+    return flat.astype(np.float32 if is_real else np.int64), np.cumsum([0, *counts[:-1]])
+
+
+def _collate(name: str, values: list[Any]) -> Any:
+    try:
+        return default_collate(values)
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"the field {name!r} cannot be collated: {error}") from error
+
+
+def _repeated(value: Any, samples: torch.Tensor) -> Any:
+    """A collated field, with a sample's value once for each of its windows."""
+    if isinstance(value, torch.Tensor):
+        return value[samples]
+    if isinstance(value, Mapping):
+        return {key: _repeated(item, samples) for key, item in value.items()}
+    if value and isinstance(value[0], str | bytes):
+        return [value[i] for i in samples.tolist()]
+    return [_repeated(item, samples) for item in value]

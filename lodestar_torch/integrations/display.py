@@ -1,0 +1,90 @@
+"""A batch as HTML, for notebooks: each piece is a chip."""
+
+from html import escape
+from itertools import groupby
+from typing import Any
+
+import torch
+
+from ..batch.batch import Batch
+from ..tokenizers.engine import LIVE_TOKENIZERS
+
+MOST_ROWS, MOST_CHIPS, MOST_CHARS = 8, 64, 24
+
+# Translucent fills under the page's own text colour read in light and dark themes alike.
+_STYLE = """<style>
+.lodestar{font:13px/2 ui-monospace,monospace}
+.lodestar div{margin:3px 0}
+.lodestar span{display:inline-block;line-height:1.5;padding:0 4px;margin-left:4px;border-radius:4px;
+border:1px solid transparent;white-space:pre;unicode-bidi:isolate}
+.lodestar .word{background:rgba(60,130,246,.25)}
+.lodestar .more{background:rgba(20,184,130,.28);margin-left:0;border-radius:0 4px 4px 0}
+.lodestar .special{background:rgba(168,85,247,.28);font-weight:bold}
+.lodestar .unknown{background:rgba(239,68,68,.3);border-color:rgb(239,68,68)}
+.lodestar .padding{border:1px dashed gray;opacity:.7}
+.lodestar .note{opacity:.7}
+</style>"""
+_LEGEND = {
+    "word": "word",
+    "more": "continuation",
+    "special": "special",
+    "unknown": "unknown",
+    "padding": "padding",
+}
+
+
+def _chip(kind: str, text: str, title: str = "") -> str:
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:MOST_CHARS])
+    shown += "…" * (len(text) > MOST_CHARS)
+    return f'<span class="{kind}" title="{escape(title)}">{escape(shown)}</span>'
+
+
+def _token_chip(tok: Any, token_id: int) -> str:
+    piece = tok.id_to_token(token_id) if tok else None
+    if piece is None:
+        return _chip("word", str(token_id), f"id {token_id}")
+    if piece == tok._spec.roles.get("unk_token"):
+        kind = "unknown"
+    elif token_id in tok._spec.added:
+        kind = "special" if tok._spec.added[token_id].special else "word"
+    else:
+        kind = "more" if tok._continues_word(piece) else "word"
+    return _chip(kind, piece, f"id {token_id}")
+
+
+def _row(tok: Any, number: int, ids: list[int], mask: list[int]) -> str:
+    chips = [_chip("note", str(number))]
+    room = MOST_CHIPS
+    for is_text, run in groupby(zip(ids, mask, strict=True), lambda position: bool(position[1])):
+        run_ids = [token_id for token_id, _ in run]
+        if not is_text:
+            chips.append(_chip("padding", f"padding × {len(run_ids)}", f"id {run_ids[0]}"))
+        elif room:
+            chips += [_token_chip(tok, token_id) for token_id in run_ids[:room]]
+            chips += [_chip("note", f"{len(run_ids) - room} more")] * (len(run_ids) > room)
+            room = max(room - len(run_ids), 0)
+        if len(chips) > 2 * MOST_CHIPS:
+            break
+    return f"<div>{''.join(chips)}</div>"
+
+
+def batch_html(batch: Batch) -> str | None:
+    """None if the batch no longer has rows of ids to show; a notebook then shows its `repr`."""
+    ids = batch.get("input_ids")
+    if not isinstance(ids, torch.Tensor) or ids.dim() != 2 or ids.is_meta:
+        return None
+    mask = batch["attention_mask"] if "attention_mask" in batch else torch.ones_like(ids)
+    summary = f"{len(ids):,} rows × {ids.shape[1]:,} tokens on {ids.device}"
+    if "attention_mask" in batch and ids.numel():
+        summary += f", {1 - int(mask.count_nonzero()) / mask.numel():.0%} padding"
+    tok = LIVE_TOKENIZERS.get(batch._maker)
+    shown = zip(ids[:MOST_ROWS].tolist(), mask[:MOST_ROWS].tolist(), strict=True)
+    rows = [_row(tok, number, *row) for number, row in enumerate(shown)]
+    if len(ids) > MOST_ROWS:
+        rows.append(f"<div>{_chip('note', f'{len(ids) - MOST_ROWS:,} more rows')}</div>")
+    legend = " ".join(_chip(kind, name) for kind, name in _LEGEND.items())
+    # The last two classes keep MathJax from typesetting a text's dollar signs.
+    return (
+        f'{_STYLE}<div class="lodestar tex2jax_ignore mathjax_ignore"><div><b>{summary}</b></div>'
+        f"{''.join(rows)}<div>{_chip('note', 'key:')}{legend}</div></div>"
+    )

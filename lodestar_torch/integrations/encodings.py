@@ -1,0 +1,85 @@
+"""The per-row objects behind a `BatchEncoding`'s `word_ids`, `tokens` and other look-ups.
+
+Most callers never ask, so a batch is aligned only when the first of them does.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class RowEncoding:
+    """Answers as a `tokenizers.Encoding` does."""
+
+    ids: list[int]
+    tokens: list[str]
+    offsets: list[Span]
+    word_ids: list[int | None]
+    sequence_ids: list[int | None]
+    type_ids: list[int]
+    attention_mask: list[int]
+    special_tokens_mask: list[int]
+    n_sequences: int
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def _has(self, token: int) -> bool:
+        return token < len(self) and self.sequence_ids[token] is not None
+
+    def token_to_sequence(self, token: int) -> int | None:
+        return self.sequence_ids[token] if self._has(token) else None
+
+    def token_to_word(self, token: int) -> int | None:
+        return self.word_ids[token] if self._has(token) else None
+
+    def token_to_chars(self, token: int) -> Span | None:
+        return self.offsets[token] if self._has(token) else None
+
+    def word_to_tokens(self, word: int, sequence: int = 0) -> Span | None:
+        found = [
+            i
+            for i, place in enumerate(zip(self.word_ids, self.sequence_ids, strict=True))
+            if place == (word, sequence)
+        ]
+        return (found[0], found[-1] + 1) if found else None
+
+    def word_to_chars(self, word: int, sequence: int = 0) -> Span | None:
+        tokens = self.word_to_tokens(word, sequence)
+        return tokens and (self.offsets[tokens[0]][0], self.offsets[tokens[1] - 1][1])
+
+    def char_to_token(self, char: int, sequence: int = 0) -> int | None:
+        spans = enumerate(self.offsets)
+        return next(
+            (
+                i
+                for i, (start, end) in spans
+                if start <= char < end and self.sequence_ids[i] == sequence
+            ),
+            None,
+        )
+
+    def char_to_word(self, char: int, sequence: int = 0) -> int | None:
+        token = self.char_to_token(char, sequence)
+        return None if token is None else self.word_ids[token]
+
+
+class LazyEncodings(Sequence[RowEncoding]):
+    """`align` does the work for the whole batch, and returns what makes one row's encoding."""
+
+    def __init__(self, count: int, align: Callable[[], Callable[[int], RowEncoding]]) -> None:
+        self._count, self._align = count, functools.cache(lambda: functools.cache(align()))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = range(self._count)[index]
+        return list(map(self._align(), rows)) if isinstance(rows, range) else self._align()(rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)

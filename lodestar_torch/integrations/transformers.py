@@ -1,0 +1,308 @@
+"""A tokenizer in the shape that Trainer, the pipelines and sentence-transformers expect."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import transformers
+from transformers.tokenization_utils_base import (
+    LARGE_INTEGER,
+    BatchEncoding,
+    PreTrainedTokenizerBase,
+)
+from transformers.utils import logging
+
+from ..batch import output
+from ..batch.layout import ABSENT
+from ..batch.lists import as_lists, flat_columns
+from ..batch.request import Keywords
+from ..match.choice import CPU, ON_CPU
+from ..text.inputs import Inputs, gather
+from ..tokenizers.base import Tokenizer
+from ..tokenizers.lookup import tidy
+from ..tokenizers.spec import checkpoint_files
+from ..vocab.added import AddedToken
+from ..vocab.checkpoint import FLAGS
+from ..vocab.save import write_files
+from .encodings import LazyEncodings, RowEncoding
+
+logger = logging.get_logger("transformers.lodestar_torch")
+
+
+class TransformersTokenizer(PreTrainedTokenizerBase):
+    """Gives transformers' results with its defaults: unpadded lists, on the CPU."""
+
+    is_fast = True
+
+    def __init__(self, tokenizer: Tokenizer[Any]) -> None:
+        spec, self.tokenizer = tokenizer._spec, tokenizer
+        super().__init__(
+            model_max_length=spec.rows.model_max_length,
+            model_input_names=spec.rows.input_names,
+            padding_side=spec.rows.padding_side,
+            truncation_side=spec.rows.truncation_side,
+            clean_up_tokenization_spaces=spec.tidies_text,
+            split_special_tokens=not spec.find_special,
+            extra_special_tokens=[
+                token for token in tokenizer.special_tokens if token not in spec.roles.values()
+            ],
+            **spec.roles,
+        )
+
+    def install(self, model: Any) -> None:
+        """See `Tokenizer.install`."""
+        old = getattr(model[0], "processor", None) if hasattr(model, "__getitem__") else None
+        if not isinstance(old, PreTrainedTokenizerBase):
+            raise TypeError(
+                f"expected a SentenceTransformer or CrossEncoder with a text tokenizer, not {type(model).__name__}"
+            )
+        if old.get_vocab() != self.get_vocab():
+            raise ValueError(
+                "the model's vocabulary is not this tokenizer's; load both from the same checkpoint"
+            )
+        # The model's own limit, such as all-MiniLM's 256, lives in its tokenizer.
+        for setting in (
+            "model_max_length",
+            "padding_side",
+            "truncation_side",
+            "model_input_names",
+            "name_or_path",
+        ):
+            setattr(self, setting, getattr(old, setting))
+        model[0].processor = self
+
+    @property
+    def _tokenizer(self) -> SimpleNamespace:
+        """The token-classification pipeline looks for the prefix here."""
+        prefix = getattr(self.tokenizer, "continuing_subword_prefix", None)
+        return SimpleNamespace(model=SimpleNamespace(continuing_subword_prefix=prefix))
+
+    def __len__(self) -> int:
+        return self.tokenizer.vocabulary_size
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.tokenizer._model_ids)
+
+    @property
+    def vocab(self) -> dict[str, int]:
+        return self.get_vocab()
+
+    def get_vocab(self) -> dict[str, int]:
+        return dict(self.tokenizer._ids_by_token)
+
+    def get_added_vocab(self) -> dict[str, int]:
+        return {token.content: i for i, token in sorted(self.tokenizer.added_tokens.items())}
+
+    @property
+    def added_tokens_encoder(self) -> dict[str, int]:
+        return self.get_added_vocab()
+
+    @property
+    def added_tokens_decoder(self) -> dict[int, Any]:
+        return {
+            i: transformers.AddedToken(**vars(token))
+            for i, token in sorted(self.tokenizer.added_tokens.items())
+        }
+
+    def num_special_tokens_to_add(self, pair: bool = False) -> int:
+        template = self.tokenizer._spec.rows.template
+        return len((template.pair if pair else template.single).slots)
+
+    def _convert_token_to_id_with_added_voc(self, token: str) -> int | None:
+        token_id = self.tokenizer.token_to_id(token)
+        return self.tokenizer.token_to_id(self.unk_token) if token_id is None else token_id
+
+    def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+        if isinstance(ids, int):
+            return self.tokenizer.id_to_token(ids)
+        skipped = set(self.all_special_ids if skip_special_tokens else ())
+        return [self.tokenizer.id_to_token(i) for i in map(int, ids) if i not in skipped]
+
+    def convert_tokens_to_string(self, tokens: Iterable[str]) -> str:
+        first, later = self.tokenizer._spell(list(tokens))
+        return b"".join(first[:1] + later[1:]).decode(errors="replace")
+
+    def _decode(
+        self,
+        token_ids: Any,
+        skip_special_tokens: bool = False,
+        clean_up_tokenization_spaces: bool | None = None,
+        **_: Any,
+    ) -> str:
+        ids = token_ids["input_ids"] if isinstance(token_ids, dict) else token_ids
+        text = self.tokenizer._decoder.decode(ids, skip_special_tokens, tidied=False)
+        tidies = (
+            self.clean_up_tokenization_spaces
+            if clean_up_tokenization_spaces is None
+            else clean_up_tokenization_spaces
+        )
+        return tidy(text) if tidies else text
+
+    def _add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
+        def ours(token: Any) -> AddedToken:
+            if isinstance(token, str):
+                return AddedToken(token, special=special_tokens)
+            flags = {flag: getattr(token, flag) for flag in FLAGS}
+            return AddedToken(token.content, **flags | {"special": token.special or special_tokens})
+
+        before = self.tokenizer.added_tokens
+        self.tokenizer = self.tokenizer.with_added_tokens(map(ours, new_tokens))
+        return sum(before.get(i) != token for i, token in self.tokenizer.added_tokens.items())
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], *_: Any, **keywords: Any
+    ) -> tuple[str, ...]:
+        """Saves under the checkpoint's own class, with whatever was changed on this object."""
+        if keywords.get("push_to_hub") or keywords.get("filename_prefix"):
+            raise ValueError(
+                "push_to_hub and filename_prefix are not supported; save to a folder and upload that"
+            )
+        tok = self.tokenizer
+        rows = replace(
+            tok._spec.rows,
+            model_max_length=int(self.model_max_length)
+            if self.model_max_length < LARGE_INTEGER
+            else None,
+            takes_token_type_ids="token_type_ids" in self.model_input_names,
+            padding_side=self.padding_side,
+            truncation_side=self.truncation_side,
+        )
+        spec = replace(
+            tok._spec,
+            rows=rows,
+            roles=self.special_tokens_map,
+            tidies_text=self.clean_up_tokenization_spaces,
+            find_special=not self.split_special_tokens,
+        )
+        return write_files(save_directory, checkpoint_files(spec, tok._tokens_by_id, *tok._json()))
+
+    def tokenize(
+        self, text: str, pair: str | None = None, add_special_tokens: bool = False, **keywords: Any
+    ) -> list[str]:
+        return self.convert_ids_to_tokens(
+            self._encode_plus(text, pair, add_special_tokens, **keywords)["input_ids"]
+        )
+
+    def _encode_plus(
+        self,
+        text: Any,
+        text_pair: Any = None,
+        add_special_tokens: bool = True,
+        padding_strategy: Any = False,
+        truncation_strategy: Any = False,
+        max_length: int | None = None,
+        stride: int = 0,
+        is_split_into_words: bool = False,
+        pad_to_multiple_of: int | None = None,
+        padding_side: Any = None,
+        return_tensors: Any = None,
+        return_token_type_ids: bool | None = None,
+        return_attention_mask: bool | None = None,
+        return_overflowing_tokens: bool = False,
+        return_special_tokens_mask: bool = False,
+        return_offsets_mapping: bool = False,
+        return_length: bool = False,
+        verbose: bool = True,
+        split_special_tokens: bool | None = None,
+        **_: Any,
+    ) -> BatchEncoding:
+        is_single = isinstance(text, str) or (
+            is_split_into_words and (not len(text) or isinstance(text[0], str))
+        )
+        if is_single:  # transformers takes an empty second text for none, but only outside a batch
+            text, text_pair = [text], [text_pair] if text_pair else None
+        inputs, names = gather(text, text_pair, is_split_into_words), self.model_input_names
+        keywords = Keywords(
+            padding=padding_strategy,
+            truncation=truncation_strategy,
+            max_length=max_length,
+            stride=stride,
+            pad_to_multiple_of=pad_to_multiple_of,
+            padding_side=padding_side or self.padding_side,  # type: ignore[arg-type]
+            truncation_side=self.truncation_side,  # type: ignore[arg-type]
+            add_special_tokens=add_special_tokens,
+            return_offsets_mapping=return_offsets_mapping,
+            return_special_tokens_mask=return_special_tokens_mask,
+            return_overflowing_tokens=return_overflowing_tokens,
+            return_token_type_ids="token_type_ids" in names
+            if return_token_type_ids is None
+            else return_token_type_ids,
+            return_attention_mask="attention_mask" in names
+            if return_attention_mask is None
+            else return_attention_mask,
+        )
+        as_text = (
+            self.split_special_tokens if split_special_tokens is None else split_special_tokens
+        )
+        tok = self.tokenizer._variant(not as_text, self.pad_token)
+        request = tok._request(inputs.texts_per_row, keywords)
+        shares = tok._encode(tok._encoder, inputs, request, ON_CPU)
+        if (
+            verbose
+            and max_length is None
+            and max(share.longest for share in shares) > self.model_max_length
+        ):
+            logger.warning_once(
+                f"A row is longer than the model's limit of {self.model_max_length} tokens."
+            )  # type: ignore[attr-defined]
+        data: dict[str, Any]
+        if return_tensors == "pt" and request.pads:
+            data, return_tensors = dict(output.padded(request, shares, CPU)), None
+        else:
+            data = as_lists(request, shares)
+        count = len(data["input_ids"])
+        if return_length:
+            lengths = list(map(len, data["input_ids"]))
+            data["length"] = (
+                lengths if isinstance(data["input_ids"], list) else torch.tensor(lengths)
+            )
+        if (
+            is_single
+            and isinstance(data["input_ids"], list)
+            and return_tensors is None
+            and not return_overflowing_tokens
+        ):
+            data = {name: rows if name == "length" else rows[0] for name, rows in data.items()}
+        encodings = LazyEncodings(count, lambda: _row_encodings(tok, inputs, keywords))
+        return BatchEncoding(data, encodings, return_tensors, n_sequences=inputs.texts_per_row)
+
+
+def _row_encodings(
+    tok: Tokenizer[Any], inputs: Inputs, keywords: Keywords
+) -> Callable[[int], RowEncoding]:
+    keywords = keywords._replace(
+        return_offsets_mapping=True,
+        return_special_tokens_mask=True,
+        return_token_type_ids=True,
+        return_attention_mask=True,
+    )
+    request = tok._request(inputs.texts_per_row, keywords)
+    columns, bounds, alignment, _ = flat_columns(
+        request, tok._encode(tok._encoder, inputs, request, ON_CPU)
+    )
+
+    def encoding(row: int) -> RowEncoding:
+        span = slice(bounds[row], bounds[row + 1])
+        ids, mask, types, special = columns[:, span].tolist()
+        offsets, *numbers = (column[span].tolist() for column in alignment or ())
+        word_ids, sequence_ids = (
+            [None if i == ABSENT else i for i in column] for column in numbers
+        )
+        tokens = [tok._tokens_by_id[i] for i in ids]
+        return RowEncoding(
+            ids,
+            tokens,
+            list(map(tuple, offsets)),
+            word_ids,
+            sequence_ids,
+            types,
+            mask,
+            special,
+            inputs.texts_per_row,
+        )
+
+    return encoding

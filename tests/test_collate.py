@@ -1,0 +1,129 @@
+import pickle
+import sys
+from multiprocessing import get_all_start_methods
+
+import pytest
+import torch
+from support import as_lists, small
+from torch.utils.data import DataLoader
+
+import lodestar_torch as lt
+
+TEXTS = ["hello world", "Unaffable!", "", "a b c d e f g h i j", "é中"]
+ROWS = [
+    {"text": text, "label": i % 2, "weight": i / 2, "name": f"row {i}"}
+    for i, text in enumerate(TEXTS)
+]
+
+
+def test_strings_tuples_and_dicts(tok):
+    collate, expected = lt.Collator(tok, max_length=8), as_lists(tok(TEXTS, max_length=8))
+    labels = {"labels": [0, 1, 0, 1, 0]}
+    assert as_lists(collate(TEXTS)) == expected
+    assert as_lists(collate([(row["text"], row["label"]) for row in ROWS])) == expected | labels
+    batch = collate(ROWS)
+    assert batch.pop("name") == [row["name"] for row in ROWS]
+    assert as_lists(batch) == expected | labels | {"weight": [0, 0.5, 1, 1.5, 2]}
+
+
+def test_pairs_and_named_keys(tok):
+    expected = as_lists(tok(["a"], ["b c"])) | {"labels": [[0.5, 1.0]]}
+    label = torch.tensor([0.5, 1.0])
+    collate = lt.Collator(tok, text_key="q", text_pair_key="d", label_key="score")
+    assert as_lists(collate([{"q": "a", "d": "b c", "score": label}])) == expected
+    assert as_lists(collate([("a", "b c", label)])) == expected
+
+
+@pytest.mark.parametrize(
+    ("all_pieces", "first_row"), [(False, [3, -100, -100, 5]), (True, [3, 3, 3, 5])]
+)
+def test_word_labels(tok, all_pieces, first_row):
+    samples = [(["unaffable", "\u200b", "a"], [3, 4, 5]), (["b"], torch.tensor([6]))]
+    batch = lt.Collator(tok, label_all_pieces=all_pieces)(samples)
+    assert batch.labels.tolist() == [[-100, *first_row, -100], [-100, 6, *[-100] * 4]]
+
+
+def test_fields_follow_their_windows(tok):
+    samples = [
+        {"text": list("abc"), "label": [1, 2, 3], "id": "x", "n": 7},
+        {"text": ["d"], "label": [4], "id": "y", "n": 8},
+    ]
+    batch = lt.Collator(tok, max_length=4, return_overflowing_tokens=True)(samples)
+    assert batch.labels[:, 1:3].tolist() == [[1, 2], [3, -100], [4, -100]]
+    assert (batch.id, batch.n.tolist()) == (["x", "x", "y"], [7, 7, 8])
+
+
+@pytest.mark.parametrize(
+    ("samples", "error", "message"),
+    [
+        ([{"sentence": "a"}], KeyError, "sample 0 has no 'text'.*sentence"),
+        ([{"text": "a", "label": 1}, {"text": "b"}], KeyError, "sample 1 has no 'label'"),
+        ([("a", 1), ("b",)], TypeError, "sample 1"),
+        ([("a", 1), (None, 1)], TypeError, "row 1"),
+        ([(["a", "b"], [1])], ValueError, "2 words, but 1 labels"),
+        ([{"text": "a", "extra": None}], TypeError, "'extra'"),
+    ],
+)
+def test_bad_samples(tok, samples, error, message):
+    with pytest.raises(error, match=message):
+        lt.Collator(tok)(samples)
+
+
+def test_bad_keywords_fail_before_any_worker_starts(tok):
+    with pytest.raises(TypeError, match="max_len"):
+        lt.Collator(tok, max_len=3)
+
+
+@pytest.fixture(scope="module")
+def whole_batches(tok):
+    sets = [(text, 1) for text in TEXTS], [(t.split(), [1] * len(t.split())) for t in TEXTS]
+    return [(samples, as_lists(lt.Collator(tok, max_length=8)(samples))) for samples in sets]
+
+
+def test_split_mode(whole_batches, where):
+    tok = small(where)
+    for samples, expected in whole_batches:
+        collate = lt.Collator(tok, max_length=8, split=True)
+        batch = collate.finish(pickle.loads(pickle.dumps(collate(samples))))
+        assert batch.input_ids.device.type == batch.labels.device.type == where["device"]
+        assert as_lists(batch) == expected
+
+
+class Watched:
+    """Reports, from inside a worker, whether it compiled a kernel or started CUDA."""
+
+    def __init__(self, collate):
+        self.collate = collate
+
+    def __call__(self, samples):
+        announce = sys.modules["lodestar_torch.jit.compile"]._announce_compiling
+        announce.cache_clear()
+        return self.collate(samples), announce.cache_info().currsize or torch.cuda.is_initialized()
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("method", [None, *get_all_start_methods()])
+def test_in_a_data_loader(method, split):
+    tok = small({"device": None})
+    expected = [as_lists(tok(TEXTS[i : i + 2], max_length=8)) for i in (0, 2, 4)]
+    tok(["hello " * 100] * 2000)  # so the parent has used its threads, and its GPU if it has one
+    collate = lt.Collator(tok, max_length=8, split=split)
+    workers = {"num_workers": 1, "multiprocessing_context": method, "persistent_workers": True}
+    loader = DataLoader(
+        TEXTS, 2, collate_fn=Watched(collate), pin_memory=True, **workers if method else {}
+    )
+    for _ in range(2):
+        batches, strayed = zip(*loader, strict=True)
+        batches = [collate.finish(batch) for batch in batches] if split else batches
+        assert list(map(as_lists, batches)) == expected
+        assert not (method and any(strayed))
+        assert "hello" in batches[0]._repr_html_()
+
+
+def test_a_worker_sends_one_storage(tok):
+    [batch] = DataLoader(ROWS, 5, collate_fn=lt.Collator(tok), num_workers=1)
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    assert len({batch[name].untyped_storage().data_ptr() for name in names}) == 1
+    batch["attention_mask"] = batch["attention_mask"] * 2
+    assert pickle.loads(pickle.dumps(batch)).attention_mask.max() == 2

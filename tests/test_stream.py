@@ -1,0 +1,82 @@
+import itertools
+import random
+import threading
+
+import pytest
+from support import as_lists, random_text, small
+
+TEXTS = [random_text(random.Random(i), i % 23) for i in range(50)]
+
+
+def streaming_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "lodestar_torch.stream"]
+
+
+def test_batches_come_in_order(where):
+    tok = small(where)
+    batches = list(tok.stream(iter(TEXTS), iter(TEXTS[::-1]), batch_size=20, max_length=9))
+    assert [batch.indices.tolist() for batch in batches] == [
+        list(range(50))[i : i + 20] for i in (0, 20, 40)
+    ]
+    assert as_lists(batches[2]) == as_lists(tok(TEXTS[40:], TEXTS[9::-1], max_length=9))
+
+
+def test_grouping_by_length(tok):
+    rows = {}
+    for batch in tok.stream(TEXTS * 7, batch_size=5, max_tokens=40, pad_to_multiple_of=4):
+        assert len(batch.indices) <= 5
+        assert batch.input_ids.numel() <= 40 or len(batch.indices) == 1
+        for i, ids, mask in zip(
+            batch.indices.tolist(), batch.input_ids, batch.attention_mask, strict=True
+        ):
+            assert i not in rows
+            rows[i] = ids[mask.bool()].tolist()
+    assert rows == dict(enumerate(map(tok.encode_to_ids, TEXTS * 7)))
+
+
+def test_windows_keep_their_indices(tok):
+    batches = tok.stream(
+        ["a", "a", "a b c"], batch_size=2, max_length=4, return_overflowing_tokens=True
+    )
+    assert [batch.indices.tolist() for batch in batches] == [[0, 1], [2, 2]]
+
+
+def test_it_works_ahead_within_bounds_and_stops_when_dropped(tok):
+    counter, is_ahead = itertools.count(), threading.Event()
+
+    def endless():
+        for i in counter:
+            if i == 25:
+                is_ahead.set()
+            yield "a"
+
+    batches = tok.stream(endless(), batch_size=10)
+    next(batches)
+    assert is_ahead.wait(30)
+    [thread] = streaming_threads()
+    del batches
+    thread.join(30)
+    assert not thread.is_alive()
+    assert next(counter) <= 40
+
+
+def test_errors_reach_the_caller_after_all_that_came_before(tok):
+    def failing():
+        yield from "abc"
+        raise OSError("the disk is gone")
+
+    batches = tok.stream(failing(), batch_size=2)
+    assert [len(next(batches).indices) for _ in range(2)] == [2, 1]
+    with pytest.raises(OSError, match="the disk is gone"):
+        next(batches)
+    with pytest.raises(TypeError, match="row 4 of texts"):
+        list(tok.stream([*"abcd", None], batch_size=3))
+    with pytest.raises(ValueError, match="differ in length"):
+        list(tok.stream(["a", "b"], ["a"]))
+    with pytest.raises(ValueError, match="batch_size"):
+        tok.stream(TEXTS, batch_size=0)
+
+
+def test_progress(tok, capsys):
+    assert len(list(tok.stream(TEXTS, batch_size=20, progress=True))) == 3
+    assert "50/50" in capsys.readouterr().err
