@@ -10,11 +10,13 @@ from .text.pre_tokenizer import PreTokenizer
 from .tokenizers.base import Tokenizer
 from .tokenizers.bert import BertTokenizer
 from .tokenizers.options import BertOptions, WordPieceOptions
+from .tokenizers.sentencepiece import SentencePieceTokenizer
 from .tokenizers.single import Prefix, Token, TokenIndex
 from .tokenizers.wordpiece import WordPieceTokenizer
 from .vocab.added import AddedToken
 from .vocab.decode import DecodeResult, OperationStatus
 from .vocab.files import LoadLimits
+from .vocab.sentencepiece import SentencePiece, SentencePieceType, SentencePieceVocabulary
 from .vocab.wordpiece import WordPieceVocabulary, load_vocab_txt, load_vocab_txt_async
 
 __version__ = "0.1.0"
@@ -31,6 +33,10 @@ __all__ = [
     "PreTokenizer",
     "Prefix",
     "Ragged",
+    "SentencePiece",
+    "SentencePieceTokenizer",
+    "SentencePieceType",
+    "SentencePieceVocabulary",
     "Span",
     "Token",
     "TokenIndex",

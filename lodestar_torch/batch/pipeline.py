@@ -18,6 +18,9 @@ from .shares import SHARED_FROM, Share, borrow_share, cut_into_shares
 class Encoder(Protocol):
     """The part that differs between kinds of model: strings to tokens."""
 
+    most_tokens_per_char: int
+    cost_per_char: int  # relative to WordPiece's
+
     def encode(
         self, strings: list[str], texts: Texts, first: int, last: int, tokens: Tokens
     ) -> None: ...
@@ -33,18 +36,24 @@ class WordEncoder(Encoder, Protocol):
     ) -> torch.Tensor | None: ...
 
 
-def _read(inputs: Inputs, request: Request, texts: Texts) -> list[tuple[int, int]] | None:
+def _read(
+    encoder: Encoder, inputs: Inputs, request: Request, texts: Texts
+) -> list[tuple[int, int]] | None:
     """Returns ranges of samples for threads to share, or None if the batch is too small for that."""
     if inputs.rows * request.least_width > request.max_positions:
         raise too_many_positions(request, inputs.rows, request.least_width, None)
     if (work := read_texts(texts, inputs.strings, *request.reading)) < 0:
         inputs.refuse(~work)
-    return None if work < SHARED_FROM else cut_into_shares(inputs, texts, work, thread_count())
+    return (
+        None
+        if work * encoder.cost_per_char < SHARED_FROM
+        else cut_into_shares(inputs, texts, work, thread_count())
+    )
 
 
 def encode_on_cpu(encoder: Encoder, inputs: Inputs, request: Request) -> list[Share]:
     share = borrow_share()
-    ranges = _read(inputs, request, share.texts)
+    ranges = _read(encoder, inputs, request, share.texts)
     if ranges is not None:
         return _encode_in_threads(encoder, inputs, request, share, ranges)
     encoder.encode(inputs.strings, share.texts, 0, len(inputs.strings), share.tokens)
@@ -71,7 +80,7 @@ def pack_words(
 ) -> Parcel:
     """The CPU's part when the words are matched elsewhere."""
     texts, parts = Texts(), {}
-    ranges = _read(inputs, request, texts) or [(0, inputs.rows)]
+    ranges = _read(encoder, inputs, request, texts) or [(0, inputs.rows)]
 
     def pack(samples: tuple[int, int]) -> None:
         parts[samples] = encoder.pack(inputs.strings, texts, *map(inputs.first_string, samples))

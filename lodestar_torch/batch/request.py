@@ -108,7 +108,9 @@ def _chosen(name: str, value: Any, choices: dict[Any, Any]) -> Any:
 class Request:
     """Made once for each set of keywords, so that a call spends nothing on them."""
 
-    def __init__(self, settings: RowSettings, keywords: Keywords, texts_per_row: int) -> None:
+    def __init__(
+        self, settings: RowSettings, keywords: Keywords, texts_per_row: int, tokens_per_char: int
+    ) -> None:
         if getattr(keywords.return_tensors, "value", keywords.return_tensors) != "pt":
             raise ValueError(
                 f"return_tensors={keywords.return_tensors!r} is not offered: the call returns torch "
@@ -153,9 +155,10 @@ class Request:
         )
         # Word ids count from the start of the text, so aligning them means reading all of it.
         reads_all = strategy is None or self.overflow or (cut_left and self.aligned)
+        # Of two texts that are both cut, the longer keeps the odd token, so they must be compared.
         self.reading = (
             NO_LIMIT if reads_all else budget + 1,
-            texts_per_row == 2 and strategy == LONGEST_FIRST and budget % 2 == 1,
+            tokens_per_char * (texts_per_row == 2 and strategy == LONGEST_FIRST and budget % 2),
             cut_left,
             self.aligned,
         )

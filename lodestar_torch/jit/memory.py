@@ -21,7 +21,8 @@ from numpy.typing import NDArray
 Bytes: TypeAlias = NDArray[np.uint8]
 Int32s: TypeAlias = NDArray[np.int32]
 Int64s: TypeAlias = NDArray[np.int64]
-Float64s: TypeAlias = NDArray[np.float64]
+Uint32s: TypeAlias = NDArray[np.uint32]
+Float32s: TypeAlias = NDArray[np.float32]
 # Two spans whose item size is known only at run time.
 Chars: TypeAlias = NDArray[np.unsignedinteger[Any]]  # a string's code points: 1, 2 or 4 bytes each
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]  # a caller's tensor: int32 or int64

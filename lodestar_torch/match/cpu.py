@@ -10,7 +10,7 @@ from ..text.read import Texts
 from ..text.rules import Rules
 from ..text.unicode import is_continuation
 from ..text.words import SLACK, PackedWords, Words
-from ..vocab.trie import CONTINUING_ROOT, FIRST_ROOT, NO_CHILD, step
+from ..vocab.trie import CONTINUING_ROOT, FIRST_ROOT, try_step
 from . import memo as memos
 from .align import align
 from .memo import SLOT_IDS, Memo
@@ -47,8 +47,8 @@ def _walk(work: Workspace, word: Bytes, ids: Int32s, first: int) -> int:
     while start < len(word):
         base, best, best_end, i = root, -1, start, start
         while i < len(word):
-            base, piece = step(nodes, base, word[i])
-            if base == NO_CHILD:
+            steps, base, piece = try_step(nodes, base, word[i])
+            if not steps:
                 break
             i += 1
             best, best_end = (piece, i) if piece >= 0 else (best, best_end)

@@ -10,6 +10,9 @@ from .tokens import Tokens
 
 
 class WordPieceEncoder:
+    most_tokens_per_char = 3
+    cost_per_char = 1
+
     def __init__(self, stage: TextStage, matcher: CpuMatcher) -> None:
         self.stage, self.matcher = stage, matcher
         self.pack, self.normalize = stage.pack, stage.normalize

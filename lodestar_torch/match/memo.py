@@ -32,7 +32,7 @@ NOT_FOUND = -1
 _SLOT = 2 * KEY
 _SLOT_BITS, _INDEX_BITS = 17, 17
 _LOG_CELLS = 7 << 17
-_LONGEST_LOGGED = 256  # bytes
+LONGEST_WORD = 256  # bytes
 _MOST_PROBES = 4  # so that words chosen to collide cannot make look-ups slow
 _SIZE, _COUNT, _OLDER, _WORD = range(4)  # a log entry's cells; its ids follow the word
 
@@ -125,7 +125,7 @@ def recall_elsewhere(
     if holds(slots, slot ^ _SLOT, keys, word):
         _swap_with_neighbour(slots, slot)  # so that the commoner of the two is mostly at home
         return recall(slots, slot, ids, at)
-    entry = memo.index[_index_of(memo, text, start, end)] if end - start <= _LONGEST_LOGGED else 0
+    entry = memo.index[_index_of(memo, text, start, end)] if end - start <= LONGEST_WORD else 0
     for _ in range(_MOST_PROBES):
         if not entry:
             break
@@ -164,7 +164,7 @@ def remember(
         copy16(slots, slot, keys, 2 * word)
         copy16(slots, slot + KEY, ids, at)
         slots[slot + _SLOT - 1] = count
-    elif size <= _LONGEST_LOGGED:
+    elif size <= LONGEST_WORD:
         cells = _WORD + _word_cells(size) + count
         if memo.log_end + cells + SLOT_IDS > len(log):
             fill_run(memo.index, 0, len(memo.index), 0)

@@ -1,6 +1,6 @@
 """The CUDA matcher's kernels: one lane for each word.
 
-They follow `cpu._walk` and `trie.step`. Triton has no `break`, so every lane of a block takes a
+They follow `cpu._walk` and `trie.try_step`. Triton has no `break`, so every lane of a block takes a
 step in each turn of one loop, and a lane that has finished is masked off.
 """
 

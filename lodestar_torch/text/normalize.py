@@ -159,8 +159,7 @@ def normalize(
 def normalize_str(normalizer: Normalizer, text: str) -> bytes:
     """The bytes that the text stage makes of one string, BREAKs included."""
     out = np.empty(len(text) * MOST_BYTES_PER_CHAR + BLOCK, np.uint8)
-    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
-    return out[: _write_chars(normalizer, codes, out)].tobytes()
+    return out[: _write_chars(normalizer, unicode.code_points(text), out)].tobytes()
 
 
 @entry

@@ -12,7 +12,6 @@ LONGEST_TEXT = (1 << 31) - 1  # offsets are held as int32
 CHARS_PER_WORD = 5  # a guess, for how far to read and for sharing out work
 
 _ADDRESS, _LENGTH, _ITEM_SIZE, _WORD_LIMIT, _CELLS = range(5)
-_MOST_TOKENS_PER_CHAR = 3
 
 
 class Texts(Struct):
@@ -40,11 +39,11 @@ def word_limit(texts: Texts, index: int) -> int:
 
 @entry
 def read_texts(
-    texts: Texts, strings: object, limit: int, compare_pairs: bool, from_end: bool, aligned: bool
+    texts: Texts, strings: object, limit: int, tokens_per_char: int, from_end: bool, aligned: bool
 ) -> int:
     """Returns about how many characters will be read, or `~index` of an item that cannot be.
 
-    With `compare_pairs`, enough of each two texts is read to tell which has more tokens.
+    Given the most `tokens_per_char`, enough of each two texts is read to tell which has more.
     """
     count, work = list_size(strings), 0
     texts.from_end, texts.aligned, texts.table.size = from_end, aligned, 0
@@ -60,10 +59,10 @@ def read_texts(
         table[row + _ADDRESS], table[row + _LENGTH] = address, length
         table[row + _ITEM_SIZE], table[row + _WORD_LIMIT] = item_size, limit
         work += min(length, limit * CHARS_PER_WORD) + 1
-        if compare_pairs and index & 1:
+        if tokens_per_char and index & 1:
             # The text with fewer characters is read whole, and the other until it must be ahead.
             shorter = min(length, table[row - _CELLS + _LENGTH])
-            enough = max(limit, _MOST_TOKENS_PER_CHAR * shorter + 1)
+            enough = max(limit, tokens_per_char * (shorter + 1))
             table[row + _WORD_LIMIT] = table[row - _CELLS + _WORD_LIMIT] = enough
     return work
 

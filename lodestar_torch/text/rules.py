@@ -10,7 +10,7 @@ from ..jit.memory import Bytes, Struct
 from ..vocab.added import AddedToken
 from .classes import Splitter
 from .normalize import SPACE, Normalizer, load_normalizer, normalize_str
-from .scan import Scanner, make_scanner
+from .scan import Scanner, make_scanner, patterns_of
 from .split import DROPPED
 from .unicode import BREAK
 
@@ -46,14 +46,7 @@ def make_rules(
     """`trim` keeps stripped spaces out of offsets. `rewrite` is a caller's normalizer."""
     bert_split = steps.clean and splitter.kind == "bert"
     normalizer = load_normalizer(**vars(steps), break_punctuation=bert_split)
-    raw: dict[str, tuple[int, AddedToken]] = {}
-    normalized: dict[str, tuple[int, AddedToken]] = {}
-    for token_id, token in sorted(added.items(), key=lambda item: (not item[1].special, item[0])):
-        if not token.normalized:
-            raw[token.content] = token_id, token
-        elif utf8 := normalize_str(normalizer, rewrite(token.content)):
-            normalized.setdefault(utf8.decode("latin-1"), (token_id, token))
-
+    raw, normalized = patterns_of(added, lambda text: normalize_str(normalizer, rewrite(text)))
     cuts = np.zeros(256, np.uint8)
     cuts[SPACE] = (bert_split or splitter.classes[SPACE] == DROPPED) and not any(
         " " in pattern or token.lstrip or token.rstrip for pattern, (_, token) in normalized.items()

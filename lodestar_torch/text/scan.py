@@ -5,7 +5,7 @@ bytes. A token it finds becomes a *marker*: a five-byte word that the vocabulary
 token's id, so the matchers need know nothing of added tokens.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ..jit.compile import inline, kernel
 from ..jit.memory import Bytes, Chars, Int32s, Int64s, Struct
 from ..jit.simd import BLOCK, equal, first_bit, load_chars, low_bits
 from ..vocab.added import AddedToken
-from ..vocab.trie import FIRST_ROOT, NO_CHILD, Keys, pack_trie, step
+from ..vocab.trie import FIRST_ROOT, Keys, pack_trie, try_step
 from . import unicode
 from .unicode import (
     BREAK,
@@ -35,6 +35,7 @@ _FEW_LEADS = 3  # up to this many first characters are searched for a block at a
 class Scanner(Struct):
     nodes: Int32s  # empty if there is nothing to find
     leads: Bytes  # the tokens' first characters, as `load_chars` gives them; empty if many
+    ids: Int32s
     flags: Bytes
     markers: Int64s
     unicode_flags: Bytes
@@ -46,14 +47,30 @@ def marker_of(token_id: int) -> bytes:
     return bytes([MARKER, *(0x80 | token_id >> shift & 0x3F for shift in (0, 6, 12, 18))])
 
 
+Patterns = dict[str, tuple[int, AddedToken]]
+
+
+def patterns_of(
+    added: Mapping[int, AddedToken], normalize: Callable[[str], bytes]
+) -> tuple[Patterns, Patterns]:
+    """What to look for in raw and in normalized text, a character for each item of that text."""
+    raw: Patterns = {}
+    normalized: Patterns = {}
+    for token_id, token in sorted(added.items(), key=lambda item: (not item[1].special, item[0])):
+        if not token.normalized:
+            raw[token.content] = token_id, token
+        elif utf8 := normalize(token.content):
+            normalized.setdefault(utf8.decode("latin-1"), (token_id, token))
+    return raw, normalized
+
+
 def make_scanner(
-    tokens: Mapping[str, tuple[int, AddedToken]],
+    tokens: Patterns,
     *,
     reads_utf8: bool,
     find_special: bool,
     trim: bool,
 ) -> Scanner:
-    """`tokens` maps what to look for, a character for each item of the text, to id and token."""
     if not any(find_special or not token.special for _, token in tokens.values()):
         return Scanner()
     keys = Keys.of([pattern.encode() for pattern in tokens], range(len(tokens)))
@@ -69,6 +86,7 @@ def make_scanner(
     return Scanner(
         nodes=pack_trie(keys).numpy(),
         leads=(leads * _FEW_LEADS)[:_FEW_LEADS] if len(leads) <= _FEW_LEADS else [],
+        ids=[token_id for token_id, _ in tokens.values()],
         flags=flags,
         markers=np.frombuffer(markers, np.int64),
         unicode_flags=load_unicode().flags,
@@ -77,14 +95,14 @@ def make_scanner(
 
 
 @kernel
-def _longest_at(nodes: Int32s, text: Chars, at: int) -> tuple[int, int]:
+def longest_at(nodes: Int32s, text: Chars, at: int) -> tuple[int, int]:
     base, token, end = FIRST_ROOT, NOT_FOUND, at
     while at < len(text):
         utf8, size = to_utf8(without_surrogate(text[at]))
         found = NOT_FOUND
         for _ in range(size):
-            base, found = step(nodes, base, utf8 & 0xFF)
-            if base == NO_CHILD:
+            steps, base, found = try_step(nodes, base, utf8 & 0xFF)
+            if not steps:
                 return token, end
             utf8 >>= 8
         at += 1
@@ -144,7 +162,7 @@ def find_token(scanner: Scanner, text: Chars, at: int, stop: int) -> tuple[int, 
                 at += count
                 continue
             at += first_bit(hits)
-        token, end = _longest_at(nodes, text, at)
+        token, end = longest_at(nodes, text, at)
         if token == NOT_FOUND:
             at += 1
         elif _is_taken(scanner, token, text, at, end):

@@ -21,7 +21,7 @@ Normalization = BertNormalization | Callable[[str], str] | None
 
 def _read_whole(inputs: Inputs, aligned: bool) -> Texts:
     texts = Texts()
-    if (work := read_texts(texts, inputs.strings, NO_LIMIT, False, False, aligned)) < 0:
+    if (work := read_texts(texts, inputs.strings, NO_LIMIT, 0, False, aligned)) < 0:
         inputs.refuse(~work)
     return texts
 

@@ -73,13 +73,22 @@ def is_continuation(byte: int) -> bool:
 
 
 @inline
+def utf8_size(lead: int) -> int:
+    return 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
+
+
+@inline
 def from_utf8(text: Chars, at: int) -> tuple[int, int]:
     """The code point at a position in valid UTF-8, and the position after it."""
     lead = text[at]
     if lead < 0x80:
         return lead, at + 1
-    size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
+    size = utf8_size(lead)
     code = lead & 0x7F >> size
     for i in range(at + 1, at + size):
         code = code << 6 | text[i] & 0x3F
     return code, at + size
+
+
+def code_points(text: str) -> Chars:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)

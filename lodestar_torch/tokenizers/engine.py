@@ -87,7 +87,12 @@ class Engine(abc.ABC, Generic[AnySpec]):
         if request is None:
             if len(self._requests) >= _MOST_REQUESTS:
                 self._requests.clear()
-            request = Request(self._spec.rows, Keywords(*keywords), texts_per_row)
+            request = Request(
+                self._spec.rows,
+                Keywords(*keywords),
+                texts_per_row,
+                self._encoder.most_tokens_per_char,
+            )
             self._requests[texts_per_row, keywords] = request
         return request
 

@@ -11,12 +11,11 @@ from ..text.stage import Normalization
 from ..vocab.added import AddedToken
 from ..vocab.checkpoint import Checkpoint
 from ..vocab.save import added_tokens_json, template_json
+from ..vocab.sentencepiece import SentencePieceNormalization, SentencePieceVocabulary
 from ..vocab.template import Template
 from ..vocab.trie import MOST_IDS
 from ..vocab.wordpiece import WordPieceVocabulary
 from .options import WordPieceOptions
-
-GENERIC_CLASS = "PreTrainedTokenizerFast"  # for which transformers follows tokenizer.json alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +35,12 @@ class WordPieceSpec(Spec):
     normalization: Normalization
     splitter: Splitter
     decoding: str = "tidy"  # pieces are joined and tidied, only "joined", or left "spaced"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentencePieceSpec(Spec):
+    vocabulary: SentencePieceVocabulary
+    normalization: SentencePieceNormalization
 
 
 AnySpec = TypeVar("AnySpec", bound=Spec)

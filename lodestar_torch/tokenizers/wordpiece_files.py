@@ -6,11 +6,11 @@ from typing import Any
 
 from ..text.classes import Splitter, portable_pattern, splitter_for_portable
 from ..text.rules import BertNormalization
-from ..vocab.checkpoint import Checkpoint
+from ..vocab.checkpoint import GENERIC_CLASS, Checkpoint
 from ..vocab.template import Template
 from ..vocab.wordpiece import WordPieceVocabulary, read_pieces
 from .options import PREFIX, UNKNOWN_TOKEN, BertOptions, WordPieceOptions
-from .spec import GENERIC_CLASS, WordPieceSpec, read_shared
+from .spec import WordPieceSpec, read_shared
 from .wordpiece_spec import ROLE_OPTIONS, make_spec
 
 MODEL_FILES = ("vocab.txt",)
@@ -63,9 +63,7 @@ _KEPT_MATCHES = {"type": "Split", "behavior": "Removed", "invert": True}
 def _class_of(checkpoint: Checkpoint) -> str | None:
     model_type = checkpoint.model_config.get("model_type")
     name = checkpoint.tokenizer_class or _CLASS_OF_MODEL.get(model_type or "")
-    if name in (GENERIC_CLASS, "TokenizersBackend"):
-        return GENERIC_CLASS
-    if name is not None and not _BERT_CLASSES.fullmatch(name):
+    if name not in (None, GENERIC_CLASS) and not _BERT_CLASSES.fullmatch(name or ""):
         checkpoint.refuse("tokenizer class", name)
     if name is None and model_type in _OTHER_MODELS:
         checkpoint.refuse("model type", model_type)
@@ -94,12 +92,7 @@ def read_spec(
 ) -> WordPieceSpec:
     """`keywords` win over tokenizer_config.json, and that over tokenizer.json."""
     config, pipeline = checkpoint.config, checkpoint.pipeline
-    model, normalizer = pipeline["model"] if pipeline else {}, pipeline.get("normalizer") or {}
-    model_type = model.get("type") or (
-        "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
-    )
-    if model_type != "WordPiece":
-        checkpoint.refuse("model", model_type)
+    model, normalizer = checkpoint.model_section("WordPiece"), pipeline.get("normalizer") or {}
     if normalizer and normalizer["type"] != "BertNormalizer":
         checkpoint.refuse("normalizer", normalizer["type"])
     tokenizer_class, splitter = _class_of(checkpoint), _splitter(checkpoint)

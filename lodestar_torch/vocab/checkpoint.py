@@ -11,6 +11,7 @@ from .files import LoadLimits, parse_json, read_text
 from .template import Frame, Slot, Template
 
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+GENERIC_CLASS = "PreTrainedTokenizerFast"  # for which transformers follows tokenizer.json alone
 FLAGS = ("special", "normalized", "single_word", "lstrip", "rstrip")
 
 _SHARED_FILES = (
@@ -104,13 +105,26 @@ class Checkpoint:
                 f"{self.name}: the tokenizer files are malformed ({error!r})"
             ) from error
 
-    def refuse(self, what: str, name: object) -> NoReturn:
-        raise ValueError(f"{self.name}: the {what} {name} is not supported")
+    def refuse(self, what: str, name: object, hint: str = "") -> NoReturn:
+        raise ValueError(f"{self.name}: the {what} {name} is not supported{hint}")
 
     @property
     def tokenizer_class(self) -> str | None:
         name = self.config.get("tokenizer_class") or self.model_config.get("tokenizer_class")
-        return name.removesuffix("Fast") if name and name != "PreTrainedTokenizerFast" else name
+        if name in (GENERIC_CLASS, "TokenizersBackend"):
+            return GENERIC_CLASS
+        return name and name.removesuffix("Fast")
+
+    def model_section(self, expected: str) -> dict[str, Any]:
+        """tokenizer.json's model, which must be of this type; empty without that file."""
+        if not self.pipeline:
+            return {}
+        model = self.pipeline["model"]
+        implied = "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
+        if (kind := model.get("type") or implied) != expected:
+            other = {"Unigram": "SentencePieceTokenizer", "WordPiece": "BertTokenizer"}.get(kind)
+            self.refuse("model", kind, f" by this class; use {other}" if other else "")
+        return model
 
     @property
     def model_max_length(self) -> int | None:

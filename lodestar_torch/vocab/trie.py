@@ -5,8 +5,8 @@ is b. No two nodes share a base, so the label alone proves the parent. A row hol
 then `id << 8 | label`, where the id is -1 unless a key ends there.
 
     trie = pack_trie(Keys.of([b"a", b"ab"], [7, 9]))
-    base, piece = step(nodes, FIRST_ROOT, ord("a"))   # piece is 7
-    base, piece = step(nodes, base, ord("b"))         # piece is 9
+    _, base, piece = try_step(nodes, FIRST_ROOT, ord("a"))   # piece is 7
+    _, base, piece = try_step(nodes, base, ord("b"))         # piece is 9
 
 Keys that continue a word hang from a second root, without their prefix.
 """
@@ -24,7 +24,6 @@ from ..jit.spans import append, items, part
 LEAF = 0  # the base of every node without children
 FIRST_ROOT = 1
 CONTINUING_ROOT = 257
-NO_CHILD = -1
 MOST_IDS = 1 << 23  # an id shares an int32 with its label
 
 _FREE = -1  # no id, and the label 0xFF, which no key holds
@@ -46,13 +45,11 @@ class Keys(NamedTuple):
 
 
 @inline
-def step(nodes: Int32s, base: int, byte: int) -> tuple[int, int]:
-    """The child's base (or NO_CHILD), and the id of the key that ends there (or -1)."""
+def try_step(nodes: Int32s, base: int, byte: int) -> tuple[bool, int, int]:
+    """Whether there is such a child; if so, its base, and the id of a key that ends there or -1."""
     row = 2 * (base + byte)
     labelled = nodes[row + 1]
-    if labelled & 0xFF != byte:
-        return NO_CHILD, -1
-    return nodes[row], labelled >> 8
+    return labelled & 0xFF == byte, nodes[row], labelled >> 8
 
 
 def pack_trie(keys: Keys, continuing_prefix: bytes | None = None) -> torch.Tensor:

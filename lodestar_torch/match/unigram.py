@@ -1,0 +1,260 @@
+"""Unigram from strings to tokens, on the CPU: added tokens, the character map, then Viterbi.
+
+A word is a space and all up to the next one. The memo holds a word's ids and, as one more id, the
+bound that `best_path` gave for them.
+"""
+
+import numpy as np
+
+from ..jit.compile import entry, inline, kernel
+from ..jit.memory import Buffer, Bytes, Chars, Float32s, Int32s, Struct
+from ..jit.simd import BLOCK, LANES, equal, load_block, low_bits, store_positions
+from ..jit.spans import append, as_chars, clear, items, part, prefetch, reserve
+from ..text.charsmap import Charsmap, Normalized, normalize, put_char
+from ..text.normalize import SPACE
+from ..text.read import CHARS_PER_WORD, NO_LIMIT, Texts, text_at, word_limit
+from ..text.scan import NOT_FOUND, Scanner, find_token, with_stripped_spaces
+from ..text.words import MOST_BYTES, SLACK
+from . import memo as memos
+from .memo import SLOT_IDS, Memo
+from .tokens import Tokens, start_tokens
+from .viterbi import UNKNOWN, Lattice, add_score, best_path, path_piece, shrink
+
+NEVER, IF_MISSING, ALWAYS = range(3)  # when a text gets a leading space
+
+_STRETCH = 1 << 12  # characters
+_SPARE = 1  # bytes before the normalized text, where a leading space can go
+_SYMBOL_UTF8 = 0x8196E2  # the space symbol's three bytes, little-endian
+
+
+class Model(Struct):
+    charsmap: Charsmap
+    raw_tokens: Scanner
+    normalized_tokens: Scanner
+    leading_space: int
+    splits: bool  # no piece reaches across the start of a word
+    unknown_id: int
+    byte_ids: Int32s  # empty without byte fallback
+
+
+class Workspace(Struct):
+    memo: Memo
+    lattice: Lattice
+    normalized: Normalized
+    edges: Buffer[np.int32]
+    keys: Buffer[np.int64]
+    total: Float32s  # one number: the running score
+    after_unknown: bool
+    at_start: bool  # of a text, which may need a leading space
+
+
+@kernel
+def _add_token(work: Workspace, tokens: Tokens, token_id: int, begin: int, end: int) -> None:
+    append(tokens.ids, token_id)
+    if work.normalized.aligned:
+        append(tokens.offsets, begin, end)
+        append(tokens.word_ids, tokens.next_word_id)
+
+
+@kernel
+def _add_path(model: Model, work: Workspace, text: Bytes, at: int, tokens: Tokens) -> None:
+    """Appends the lattice's path through the word that starts at `text[at]`."""
+    spans, begin, end = items(work.normalized.spans), 0, 0
+    for i in range(work.lattice.path.size):
+        piece, start, stop = path_piece(work.lattice, i)
+        start, stop = at + start, at + stop
+        if work.normalized.aligned:  # as in transformers, a word's space stands on its first letter
+            first = start + (
+                text[start] == SPACE and start + 1 < len(text) and model.charsmap.collapses
+            )
+            begin, end = spans[2 * first], spans[2 * max(first, stop - 1) + 1]
+        if piece != UNKNOWN:
+            _add_token(work, tokens, piece, begin, end)
+        elif len(model.byte_ids):
+            for k in range(3 if text[start] == SPACE else stop - start):
+                byte = _SYMBOL_UTF8 >> 8 * k & 0xFF if text[start] == SPACE else text[start + k]
+                _add_token(work, tokens, model.byte_ids[byte], begin, end)
+        elif not work.after_unknown:
+            _add_token(work, tokens, model.unknown_id, begin, end)
+        elif work.normalized.aligned:
+            items(tokens.offsets)[tokens.offsets.size - 1] = end
+        work.after_unknown = piece == UNKNOWN
+    tokens.next_word_id += 1
+
+
+@inline
+def _find_words(work: Workspace, splits: bool, text: Bytes, begin: int, end: int) -> Int32s:
+    """Where each word starts, and then `end`."""
+    edges, count = reserve(work.edges, (end - begin if splits else 0) + LANES + 2), 1
+    edges[0] = begin
+    for at in range(begin + 1, end if splits else 0, BLOCK):
+        spaces = equal(load_block(text, at), SPACE) & low_bits(end - at)
+        count = store_positions(edges, count, spaces, at)
+    edges[count] = end
+    return part(edges, 0, count + 1)
+
+
+@kernel
+def _match(model: Model, work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+    """Appends the tokens of some whole words of the normalized text."""
+    text, memo, scores = reserve(work.normalized.text, SLACK), work.memo, work.lattice.scores
+    edges = _find_words(work, model.splits, text, begin, end)
+    keys, total = reserve(work.keys, 2 * len(edges)), work.total[0]
+    for w in range(len(edges) - 1):
+        memos.write_key(memo.padding, text, edges[w], edges[w + 1], keys, w)
+        prefetch(memo.slots, memos.home_slot(keys, w))
+    for w in range(len(edges) - 1):
+        start, stop, slot, at = edges[w], edges[w + 1], memos.home_slot(keys, w), tokens.ids.size
+        ids = reserve(tokens.ids, memos.LONGEST_WORD + 1 + SLOT_IDS)
+        if work.normalized.aligned:  # the memo knows no offsets
+            count = 0
+        elif memos.holds(memo.slots, slot, keys, w):
+            count = memos.recall(memo.slots, slot, ids, at)
+        else:
+            count = memos.recall_elsewhere(memo, slot, keys, w, text, start, stop, ids, at)
+        if count > 0 and abs(total) < ids[at + count - 1]:
+            for i in range(at, at + count - 1):
+                total = add_score(total, scores[ids[i]])
+            tokens.ids.size, work.after_unknown = at + count - 1, False
+            continue
+        before = total
+        total, bound = best_path(work.lattice, part(text, start, stop), total)
+        _add_path(model, work, part(text, 0, end), start, tokens)
+        if count == memos.NOT_FOUND and abs(before) < bound:
+            ids, count = reserve(tokens.ids, 1 + SLOT_IDS), tokens.ids.size - at
+            ids[at + count] = bound
+            memos.remember(memo, slot, keys, w, text, start, stop, ids, at, count + 1)
+    work.total[0] = total
+
+
+@inline
+def _without_trailing_spaces(text: Bytes, begin: int, end: int) -> int:
+    while end > begin and text[end - 1] == SPACE:
+        end -= 1
+    return end
+
+
+@kernel
+def _match_from(model: Model, work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+    """Like `_match`, but gives a text its leading space, in the byte before `begin`."""
+    text, wanted = items(work.normalized.text), model.leading_space
+    if begin >= end:
+        return
+    before = text[begin - 1]
+    adds = work.at_start and (wanted == ALWAYS or (wanted == IF_MISSING and text[begin] != SPACE))
+    if adds:
+        text[begin - 1] = SPACE
+        if work.normalized.aligned:
+            spans = items(work.normalized.spans)
+            spans[2 * begin - 2], spans[2 * begin - 1] = spans[2 * begin], spans[2 * begin + 1]
+    _match(model, work, begin - adds, end, tokens)
+    items(work.normalized.text)[begin - 1], work.at_start = before, False
+
+
+@inline
+def _restart(work: Workspace) -> None:
+    """What follows an added token is a text of its own."""
+    work.total[0], work.after_unknown, work.at_start = 0.0, False, True
+
+
+@kernel
+def _match_all(model: Model, work: Workspace, tokens: Tokens) -> None:
+    """Matches all the normalized text, around any added tokens in it, and empties it."""
+    out, scanner, collapses = work.normalized, model.normalized_tokens, model.charsmap.collapses
+    size, position, scanned = out.text.size - _SPARE, 0, 0
+    while True:
+        text = part(items(out.text), _SPARE, _SPARE + size)
+        token, start, scanned = find_token(scanner, as_chars(text), scanned, size)
+        stop = scanned
+        if token != NOT_FOUND:
+            start, stop = with_stripped_spaces(
+                scanner, token, as_chars(text), start, stop, position
+            )
+        first, last = position, start
+        if collapses:
+            first += 0 < first < last and text[first] == SPACE
+            last = _without_trailing_spaces(text, first, last)
+        _match_from(model, work, _SPARE + first, _SPARE + last, tokens)
+        _restart(work)
+        if token == NOT_FOUND:
+            break
+        position = stop
+        if out.aligned:
+            start, stop = (
+                items(out.spans)[2 * (_SPARE + start)],
+                items(out.spans)[2 * (_SPARE + stop) - 1],
+            )
+        _add_token(work, tokens, scanner.ids[token], start, stop)
+        tokens.next_word_id += 1
+    _empty(model, out)
+
+
+@kernel
+def _empty(model: Model, out: Normalized) -> None:
+    clear(out.text, out.spans)
+    put_char(out, 0, 0, 0)
+    out.after_space = model.charsmap.collapses
+
+
+@kernel
+def _match_whole_words(model: Model, work: Workspace, new_from: int, tokens: Tokens) -> None:
+    """Matches the normalized text but for its last word, which may go on, and keeps only that."""
+    out = work.normalized
+    text, cut = items(out.text), out.text.size - 1
+    while cut >= new_from and (text[cut] != SPACE or text[cut - 1] == SPACE):
+        cut -= 1
+    if cut < max(new_from, _SPARE + 1):
+        return
+    _match_from(model, work, _SPARE, cut, tokens)
+    text, spans, left = items(out.text), items(out.spans), out.text.size - cut
+    for i in range(left):
+        text[_SPARE + i] = text[cut + i]
+    for i in range(2 * left * out.aligned):
+        spans[2 * _SPARE + i] = spans[2 * cut + i]
+    out.text.size, out.spans.size = _SPARE + left, 2 * (_SPARE + left) * out.aligned
+
+
+@kernel
+def _encode_text(model: Model, work: Workspace, text: Chars, limit: int, tokens: Tokens) -> None:
+    """Stops once there are more than `limit` tokens."""
+    out, scanner, enough = work.normalized, model.raw_tokens, tokens.ids.size + limit
+    in_stretches = model.splits and not len(model.normalized_tokens.nodes)
+    position = scanned = last_token_end = tokens.next_word_id = 0
+    _empty(model, out)
+    _restart(work)
+    while tokens.ids.size <= enough:
+        stretch = min(_STRETCH, (enough - tokens.ids.size) * CHARS_PER_WORD + BLOCK)
+        token, start, scanned = find_token(
+            scanner, text, scanned, min(position + stretch, len(text))
+        )
+        stop, new_from = start, out.text.size
+        if token != NOT_FOUND:
+            start, stop = with_stripped_spaces(scanner, token, text, start, scanned, last_token_end)
+        visible = part(text, 0, len(text) if token == NOT_FOUND else start)
+        position = max(stop, normalize(model.charsmap, visible, position, start, out))
+        if out.text.size > MOST_BYTES:
+            raise ValueError(
+                "more than 2 GiB of text could not be split at once; pass shorter texts"
+            )
+        if token != NOT_FOUND or position == len(text):
+            _match_all(model, work, tokens)
+            if token == NOT_FOUND:
+                return
+            _add_token(work, tokens, scanner.ids[token], start, stop)
+            tokens.next_word_id, last_token_end = tokens.next_word_id + 1, stop
+        elif in_stretches:
+            _match_whole_words(model, work, new_from, tokens)
+
+
+@entry
+def encode(
+    model: Model, work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens
+) -> None:
+    work.normalized.aligned = texts.aligned
+    start_tokens(tokens)
+    for index in range(first, last):
+        limit = NO_LIMIT if texts.from_end else word_limit(texts, index)
+        _encode_text(model, work, text_at(texts, index), limit, tokens)
+        append(tokens.bounds, tokens.ids.size)
+    shrink(work.lattice)
+    clear(work.edges, work.keys, work.normalized.text, work.normalized.spans)

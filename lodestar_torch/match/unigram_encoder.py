@@ -1,0 +1,118 @@
+"""Builds the tables that the Unigram kernels run on, and lends threads their workspaces."""
+
+import functools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..text.charsmap import Normalized, make_charsmap, normalize_str
+from ..text.read import Texts
+from ..text.scan import make_scanner, patterns_of
+from ..vocab.added import AddedToken
+from ..vocab.sentencepiece import (
+    SPACE_SYMBOL,
+    SentencePieceNormalization,
+    SentencePieceType,
+    SentencePieceVocabulary,
+)
+from ..vocab.trie import Keys, pack_trie
+from . import unigram
+from .memo import make_memo
+from .tokens import Tokens
+from .viterbi import Lattice
+
+_UNKNOWN_PENALTY = 10
+_LEADING_SPACE = {
+    "never": unigram.NEVER,
+    "if_missing": unigram.IF_MISSING,
+    "always": unigram.ALWAYS,
+}
+
+
+class UnigramPieces:
+    """The pieces that Viterbi may choose. Those of a type that is not matchable never get in."""
+
+    def __init__(
+        self, vocabulary: SentencePieceVocabulary, added: Mapping[int, AddedToken]
+    ) -> None:
+        types, pieces = np.array(vocabulary.types), vocabulary.pieces
+        scores = np.array([piece.score for piece in pieces], np.float32)
+        lowest = min(scores[types == SentencePieceType.NORMAL], default=0)
+        chosen = {
+            piece.replace(SPACE_SYMBOL, " ").encode(): i
+            for piece, _, i in pieces
+            if vocabulary.is_matchable(i)
+            and " " not in piece
+            and not (i in added and added[i].special)
+        }
+        self.byte_ids = (
+            [chosen.pop(b"<0x%02X>" % byte) for byte in range(256)]
+            if SentencePieceType.BYTE in types
+            else []
+        )
+        user_defined = [
+            pieces[i]
+            for i in np.flatnonzero(types == SentencePieceType.USER_DEFINED)
+            if i not in added
+        ]
+        for piece, _, i in user_defined:  # the score that `sentencepiece` gives them, to win
+            scores[i] = 0.1 * (len(piece.encode()) - 1)
+        self.protected = [piece.piece for piece in user_defined]
+        self.scores = np.append(scores, np.float32(lowest) - np.float32(_UNKNOWN_PENALTY))
+        self.trie = pack_trie(Keys.of(list(chosen), chosen.values()))
+        self.splits = all(key.find(b" ", 1) < 0 for key in chosen)
+        self.unknown_id = vocabulary.unk_id
+
+
+class UnigramEncoder:
+    most_tokens_per_char = 1 << 11  # one character can become a long phrase, and that its bytes
+    cost_per_char = 8
+    rewrites_text = False
+
+    def __init__(
+        self,
+        pieces: UnigramPieces,
+        normalization: SentencePieceNormalization,
+        added: Mapping[int, AddedToken],
+        *,
+        find_special: bool,
+        trim: bool,
+    ) -> None:
+        self._pieces, self._normalization = pieces, normalization
+        self._charsmap = make_charsmap(normalization, pieces.protected)
+        raw, normalized = patterns_of(added, functools.partial(normalize_str, self._charsmap))
+        self._model = unigram.Model(
+            charsmap=self._charsmap,
+            raw_tokens=make_scanner(raw, reads_utf8=False, find_special=find_special, trim=trim),
+            normalized_tokens=make_scanner(
+                normalized, reads_utf8=True, find_special=find_special, trim=trim
+            ),
+            leading_space=_LEADING_SPACE[normalization.leading_space],
+            splits=pieces.splits,
+            unknown_id=pieces.unknown_id,
+            byte_ids=pieces.byte_ids,
+        )
+        self._idle: list[unigram.Workspace] = []
+
+    def encode(
+        self, strings: list[str], texts: Texts, first: int, last: int, tokens: Tokens
+    ) -> None:
+        try:
+            work = self._idle.pop()
+        except IndexError:
+            scores = self._pieces.scores
+            lattice = Lattice(
+                nodes=self._pieces.trie.numpy(),
+                scores=scores,
+                largest_score=math.ceil(abs(scores).max()),
+            )
+            work = unigram.Workspace(
+                memo=make_memo(), lattice=lattice, normalized=Normalized(), total=[0]
+            )
+        unigram.encode(self._model, work, texts, first, last, tokens)
+        self._idle.append(work)
+
+    def normalize(self, text: str) -> str:
+        normalized = normalize_str(self._charsmap, text).decode()
+        return normalized.strip(" ") if self._normalization.collapse_spaces else normalized

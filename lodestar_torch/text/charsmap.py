@@ -1,0 +1,208 @@
+"""SentencePiece's normalizer: the model's precompiled character map, and collapsed whitespace.
+
+The map is a darts-clone double array from UTF-8 to offsets of NUL-ended replacements, and the
+longest rule wins. The output has a plain space wherever SentencePiece writes `▁`.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ..jit.compile import entry, inline, kernel
+from ..jit.memory import Buffer, Bytes, Chars, Int32s, Struct, Uint32s
+from ..jit.simd import BLOCK, choose
+from ..jit.spans import append, as_chars, copy16, reserve, store8
+from ..vocab.sentencepiece import SPACE_SYMBOL, SentencePieceNormalization
+from ..vocab.trie import Keys, pack_trie
+from .normalize import ENTRY, SPACE, TABLE_CHARS
+from .scan import NOT_FOUND, longest_at
+from .unicode import code_points, from_utf8, to_utf8, without_surrogate
+
+_SYMBOL = ord(SPACE_SYMBOL)
+_UNIT_BLOCK = 256  # a node's children all lie in one such block
+_VALUE_BIT, _HAS_LEAF = 1 << 31, 1 << 8
+_DEAD_END = -1
+_LONGEST_RULE, _LONGEST_REPLACEMENT = 64, 1024  # far beyond any real map's
+_NOT_IN_TABLE = 0xFF  # as an entry's size
+
+
+class Charsmap(Struct):
+    units: Uint32s
+    replacements: Bytes
+    protected: Int32s  # a trie of the user-defined pieces, which stay as they are
+    collapses: bool
+    # By code point: its output if no longer rule applies, the node that such a rule would go on
+    # from, and its first byte of UTF-8.
+    table: Bytes
+    nodes: Int32s
+    leads: Bytes
+
+
+class Normalized(Struct):
+    text: Buffer[np.uint8]
+    spans: Buffer[np.int32]  # if aligned: the start and end of the characters behind each byte
+    aligned: bool
+    after_space: bool  # a space that came next would be dropped
+
+
+def _split_blob(blob: bytes) -> tuple[Uint32s, Bytes]:
+    """The units and replacements, checked so that no walk can leave either."""
+    if not blob:  # one block in which no label matches
+        return np.full(_UNIT_BLOCK, _VALUE_BIT, np.uint32), np.zeros(1, np.uint8)
+    size = int.from_bytes(blob[:4], "little")
+    if size and size % (4 * _UNIT_BLOCK) == 0 and 4 + size < len(blob) and blob[-1] == 0:
+        units, text = np.frombuffer(blob, "<u4", size // 4, 4), blob[4 + size :]
+        replacements, wide = np.frombuffer(text, np.uint8), units.astype(np.int64)
+        is_node = wide & _VALUE_BIT == 0
+        children = np.arange(len(units)) ^ (wide >> 10 << (wide >> 6 & 8))
+        if is_node[0] and (children[is_node] < len(units)).all():
+            values = wide[children[is_node & (wide & _HAS_LEAF != 0)]] & ~_VALUE_BIT
+            if (
+                (values < len(text)).all()
+                and (replacements[values] & 0xC0 != 0x80).all()
+                and text.decode(errors="ignore").encode() == text
+                and max(map(len, text.split(b"\0"))) <= _LONGEST_REPLACEMENT
+            ):
+                return units, replacements
+    raise ValueError("the model's precompiled character map is damaged")
+
+
+def make_charsmap(
+    normalization: SentencePieceNormalization, protected: Collection[str]
+) -> Charsmap:
+    units, replacements = _split_blob(normalization.charsmap)
+    charsmap = Charsmap(
+        units=units,
+        replacements=replacements,
+        protected=pack_trie(
+            Keys.of([piece.encode() for piece in protected], range(len(protected)))
+        ).numpy(),
+        collapses=normalization.collapse_spaces,
+        table=np.zeros((TABLE_CHARS + 1) * ENTRY, np.uint8),
+        nodes=np.empty(TABLE_CHARS, np.int32),
+        leads=np.empty(TABLE_CHARS, np.uint8),
+    )
+    _fill_tables(charsmap)
+    firsts = [ord(piece[0]) for piece in protected if ord(piece[0]) < TABLE_CHARS]
+    charsmap.table.reshape(-1, ENTRY)[[_SYMBOL, *firsts], -1] = _NOT_IN_TABLE
+    return charsmap
+
+
+@inline
+def _children(unit: int, node: int) -> int:
+    return node ^ (unit >> 10 << (unit >> 6 & 8))
+
+
+@inline
+def _has_child(units: Uint32s, node: int, byte: int) -> bool:
+    return units[node ^ byte] & (_VALUE_BIT | 0xFF) == byte
+
+
+@kernel
+def _follow(units: Uint32s, node: int, code: int) -> tuple[int, int]:
+    """The node after a character, and the replacement of the rule that ends there, if any."""
+    utf8, size = to_utf8(without_surrogate(code))
+    unit = 0
+    for _ in range(size):
+        if not _has_child(units, node, utf8 & 0xFF):
+            return _DEAD_END, NOT_FOUND
+        unit = units[node ^ utf8 & 0xFF]
+        node, utf8 = _children(unit, node ^ utf8 & 0xFF), utf8 >> 8
+    return node, units[node] & ~_VALUE_BIT if unit & _HAS_LEAF else NOT_FOUND
+
+
+@entry
+def _fill_tables(charsmap: Charsmap) -> None:
+    units, table, replacements = charsmap.units, charsmap.table, charsmap.replacements
+    for code in range(TABLE_CHARS):
+        charsmap.nodes[code], replacement = _follow(units, _children(units[0], 0), code)
+        utf8, size = to_utf8(without_surrogate(code))
+        charsmap.leads[code] = utf8 & 0xFF
+        store8(table, code * ENTRY, utf8)
+        if replacement != NOT_FOUND:
+            size, is_plain = 0, True
+            while replacements[replacement + size] and size < ENTRY:
+                byte = table[code * ENTRY + size] = replacements[replacement + size]
+                is_plain &= byte != SPACE and byte != 0xE2  # 0xE2 may start the space symbol
+                size += 1
+            size = size if size < ENTRY and (is_plain or size == 1) else _NOT_IN_TABLE
+        table[code * ENTRY + ENTRY - 1] = size
+
+
+@kernel
+def put_char(out: Normalized, code: int, begin: int, end: int) -> None:
+    utf8, size = to_utf8(SPACE if code == _SYMBOL else without_surrogate(code))
+    store8(reserve(out.text, 8), out.text.size, utf8)
+    out.text.size += size
+    for _ in range(size * out.aligned):
+        append(out.spans, begin, end)
+
+
+@kernel
+def _apply_rule(charsmap: Charsmap, text: Chars, at: int, out: Normalized) -> int:
+    """Writes what the text at `at` becomes, and returns where the rest starts."""
+    units, replacements = charsmap.units, as_chars(charsmap.replacements)
+    piece, end = longest_at(charsmap.protected, text, at)
+    replacement = NOT_FOUND
+    if piece == NOT_FOUND:
+        node, end = _children(units[0], 0), at + 1
+        for i in range(at, min(len(text), at + _LONGEST_RULE)):
+            node, found = _follow(units, node, text[i])
+            if node == _DEAD_END:
+                break
+            if found != NOT_FOUND:
+                replacement, end = found, i + 1
+    i, is_leading = at, True
+    while i < end if replacement == NOT_FOUND else replacements[replacement]:
+        if replacement == NOT_FOUND:
+            code, i = text[i], i + 1
+        else:
+            code, replacement = from_utf8(replacements, replacement)
+        is_leading = is_leading and out.after_space and code == SPACE
+        if not is_leading:
+            put_char(out, code, at, end)
+            out.after_space = charsmap.collapses and code == SPACE
+    return end
+
+
+@kernel
+def normalize(charsmap: Charsmap, text: Chars, at: int, stop: int, out: Normalized) -> int:
+    """Appends `text[at:stop]`, and returns where it stopped: past `stop` if a rule crosses it."""
+    units, table, nodes, leads = charsmap.units, charsmap.table, charsmap.nodes, charsmap.leads
+    collapses, aligned = charsmap.collapses, out.aligned
+    while at < stop:
+        target = reserve(out.text, min(stop - at, BLOCK) * ENTRY)
+        size, after_space = out.text.size, out.after_space
+        pause, is_regular = min(stop, at + BLOCK), True
+        while at < pause:
+            code, following = text[at], text[at + 1] if at + 1 < len(text) else SPACE
+            is_regular = (code | following) < TABLE_CHARS
+            if not is_regular:
+                break
+            node, count = nodes[code], table[code * ENTRY + ENTRY - 1]
+            goes_on = (node != _DEAD_END) & _has_child(units, max(node, 0), leads[following])
+            if goes_on | (count == _NOT_IN_TABLE):
+                is_regular = False
+                break
+            copy16(target, size, table, code * ENTRY)
+            is_space = collapses & (count == 1) & (table[code * ENTRY] == SPACE)
+            count = choose(is_space & after_space, 0, count)
+            after_space = is_space | (after_space & (count == 0))
+            for _ in range(count * aligned):
+                append(out.spans, at, at + 1)
+            size, at = size + count, at + 1
+        out.text.size, out.after_space = size, after_space
+        if not is_regular:
+            at = _apply_rule(charsmap, text, at, out)
+    return at
+
+
+@entry
+def _normalize_all(charsmap: Charsmap, text: Chars, out: Normalized) -> None:
+    normalize(charsmap, text, 0, len(text), out)
+
+
+def normalize_str(charsmap: Charsmap, text: str) -> bytes:
+    out = Normalized()
+    _normalize_all(charsmap, code_points(text), out)
+    return out.text.view().tobytes()

@@ -1,0 +1,288 @@
+"""A `SentencePieceSpec` from a vocabulary or a Hugging Face checkpoint, and back."""
+
+import base64
+import binascii
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+from ..batch.request import RowSettings
+from ..vocab.added import AddedToken
+from ..vocab.checkpoint import GENERIC_CLASS, Checkpoint
+from ..vocab.files import read_bytes
+from ..vocab.sentencepiece import (
+    SPACE_SYMBOL,
+    SentencePiece,
+    SentencePieceNormalization,
+    SentencePieceVocabulary,
+    read_model,
+)
+from ..vocab.sentencepiece import SentencePieceType as Type
+from ..vocab.template import Frame, Slot, Template
+from .spec import SentencePieceSpec, read_shared
+
+MODEL_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
+
+_T5, _XLM_R = "T5Tokenizer", "XLMRobertaTokenizer"
+_CLASS_OF_MODEL = {"t5": _T5, "mt5": _T5, "xlm-roberta": _XLM_R}
+_DEFAULT_ROLES = {
+    _T5: {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"},
+    _XLM_R: {
+        **dict.fromkeys(("bos_token", "cls_token"), "<s>"),
+        **dict.fromkeys(("eos_token", "sep_token"), "</s>"),
+        **{"unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>"},
+    },
+}
+_BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
+# tokenizer.json has no types of piece, so those that cannot be worked out go in the config.
+_TYPES_KEY = "sentencepiece_types"
+_TRIM = {"type": "Replace", "pattern": {"Regex": r"\A +| +\z"}, "content": ""}
+_COLLAPSE = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
+_PREPEND = {"type": "Prepend", "prepend": SPACE_SYMBOL}
+
+
+def check(vocabulary: SentencePieceVocabulary) -> None:
+    pieces, types = vocabulary.pieces, vocabulary.types
+    if len(pieces) != len(types):
+        raise ValueError(f"the vocabulary has {len(pieces)} pieces, but {len(types)} types")
+    for i, (piece, score, piece_id) in enumerate(pieces):
+        if (
+            piece_id != i
+            or not (piece and isinstance(piece, str))
+            or not math.isfinite(score)
+            or abs(score) > 1e15
+        ):
+            raise ValueError(
+                f"piece {i} needs the id {i}, some text and a finite score, but is {pieces[i]}"
+            )
+    if len({piece.piece for piece in pieces}) < len(pieces):
+        raise ValueError("the vocabulary holds a piece twice")
+    if not set(types) <= set(Type):
+        raise ValueError("the vocabulary's types must be values of SentencePieceType")
+    for name in ("unk_id", "bos_id", "eos_id", "pad_id"):
+        if not -(name != "unk_id") <= getattr(vocabulary, name) < len(pieces):
+            raise ValueError(
+                f"{name}={getattr(vocabulary, name)} is not among the {len(pieces)} pieces"
+            )
+    if types[vocabulary.unk_id] != Type.UNKNOWN:
+        raise ValueError(f"unk_id={vocabulary.unk_id} must be a piece of type UNKNOWN")
+    byte_pieces = {
+        piece.piece for piece, kind in zip(pieces, types, strict=True) if kind == Type.BYTE
+    }
+    if byte_pieces and byte_pieces != _BYTE_PIECES:
+        raise ValueError(
+            "byte fallback needs all of the pieces <0x00> to <0xFF>, and no other BYTE"
+        )
+
+
+def _frames(before: list[int], after: list[int], between: list[int]) -> Template:
+    start, end, middle = (tuple(map(Slot, ids)) for ids in (before, after, between))
+    return Template(Frame(start, (), end), Frame(start, middle, end, second_type=0))
+
+
+def make_spec(
+    vocabulary: SentencePieceVocabulary,
+    normalization: SentencePieceNormalization,
+    *,
+    add_bos: bool = False,
+    add_eos: bool = False,
+    listed: Mapping[int, AddedToken] | None = None,
+) -> SentencePieceSpec:
+    check(vocabulary)
+    ids = {
+        "unk_token": vocabulary.unk_id,
+        "bos_token": vocabulary.bos_id,
+        "eos_token": vocabulary.eos_id,
+        "pad_token": vocabulary.pad_id,
+    }
+    if (add_bos and vocabulary.bos_id < 0) or (add_eos and vocabulary.eos_id < 0):
+        raise ValueError("add_bos and add_eos need the vocabulary's bos_id and eos_id")
+    start, end = [vocabulary.bos_id] * add_bos, [vocabulary.eos_id] * add_eos
+    reserved = {
+        i: AddedToken(vocabulary.pieces[i].piece, special=True)
+        for i, kind in enumerate(vocabulary.types)
+        if kind in (Type.CONTROL, Type.UNKNOWN)
+    }
+    return SentencePieceSpec(
+        vocabulary=vocabulary,
+        normalization=normalization,
+        added={**reserved, **(listed or {})},
+        roles={role: vocabulary.pieces[i].piece for role, i in ids.items() if i >= 0},
+        rows=RowSettings(
+            _frames(start, end, end + start), max(vocabulary.pad_id, 0), takes_token_type_ids=False
+        ),
+    )
+
+
+def _steps(step: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+    return [] if step is None else step[key] if step["type"] == "Sequence" else [step]
+
+
+def _normalization(checkpoint: Checkpoint, is_known_class: bool) -> SentencePieceNormalization:
+    charsmap, collapses, prepends = b"", False, False
+    for step in _steps(checkpoint.pipeline.get("normalizer"), "normalizers"):
+        if step["type"] == "Precompiled":
+            try:
+                charsmap = base64.b64decode(step["precompiled_charsmap"] or "", validate=True)
+            except binascii.Error as error:
+                raise ValueError(
+                    f"{checkpoint.name}: the precompiled character map is damaged"
+                ) from error
+        elif step in (_COLLAPSE, _COLLAPSE | {"content": SPACE_SYMBOL}):
+            collapses = True
+        elif step == _PREPEND:
+            prepends = True
+        elif step != _TRIM and step["type"] != "Strip":
+            checkpoint.refuse("normalizer", step["type"])
+    *others, last = _steps(checkpoint.pipeline.get("pre_tokenizer"), "pretokenizers") or [
+        {"type": None}
+    ]
+    for step in others:
+        if step["type"] != "WhitespaceSplit" or not charsmap:  # the map turns whitespace to spaces
+            checkpoint.refuse("pre-tokenizer", step["type"])
+    if last["type"] != "Metaspace" or last["replacement"] != SPACE_SYMBOL:
+        checkpoint.refuse("pre-tokenizer", last["type"])
+    if is_known_class:
+        return SentencePieceNormalization(charsmap)
+    collapses |= bool(others)
+    scheme = last.get("prepend_scheme", "always" if last.get("add_prefix_space", True) else "never")
+    if scheme not in ("always", "never"):
+        checkpoint.refuse("Metaspace prepend_scheme", scheme)
+    leading: Literal["always", "if_missing", "never"] = "never"
+    if prepends or scheme == "always":
+        leading = "always" if prepends or collapses else "if_missing"
+    return SentencePieceNormalization(charsmap, collapses, leading)
+
+
+def _from_model_file(
+    checkpoint: Checkpoint, tokenizer_class: str | None
+) -> tuple[list[tuple[str, float, Type]], SentencePieceNormalization]:
+    """The pieces as transformers numbers them."""
+    path, limits = str(checkpoint.model_file), checkpoint.limits
+    vocabulary, normalization = read_model(read_bytes(path, limits), path, limits)
+    entries = [
+        (piece, score, kind)
+        for (piece, score, _), kind in zip(vocabulary.pieces, vocabulary.types, strict=True)
+    ]
+    if tokenizer_class == _T5:
+        sentinels = reversed(range(checkpoint.config.get("extra_ids", 100)))
+        return entries + [
+            (f"<extra_id_{i}>", 0.0, Type.USER_DEFINED) for i in sentinels
+        ], normalization
+    if tokenizer_class != _XLM_R:
+        raise ValueError(
+            f"{checkpoint.name} names no tokenizer class, so its template is unknown; load {path} with create()"
+        )
+    controls = [(piece, 0.0, Type.CONTROL) for piece in ("<s>", "<pad>", "</s>")]
+    return [*controls, entries[0], *entries[3:], ("<mask>", 0.0, Type.USER_DEFINED)], normalization
+
+
+def read_spec(checkpoint: Checkpoint) -> SentencePieceSpec:
+    model = checkpoint.model_section("Unigram")
+    name = checkpoint.tokenizer_class or _CLASS_OF_MODEL.get(
+        checkpoint.model_config.get("model_type", "")
+    )
+    if name not in (None, GENERIC_CLASS, *_DEFAULT_ROLES):
+        checkpoint.refuse("tokenizer class", name)
+    roles = _DEFAULT_ROLES.get(name or "", {}) | checkpoint.roles()
+    if model:
+        normalization = _normalization(checkpoint, name in _DEFAULT_ROLES)
+        bytes_are = Type.BYTE if model.get("byte_fallback") else Type.NORMAL
+        entries = [
+            (piece, score, bytes_are if piece in _BYTE_PIECES else Type.NORMAL)
+            for piece, score in model["vocab"]
+        ]
+        for step in _steps(checkpoint.pipeline.get("decoder"), "decoders"):
+            if step["type"] not in ("Metaspace", "ByteFallback", "Fuse"):
+                checkpoint.refuse("decoder", step["type"])
+    else:
+        entries, normalization = _from_model_file(checkpoint, name)
+    ids = {entry[0]: i for i, entry in enumerate(entries)}
+    checkpoint.limits.check_tokens(ids, len(entries), checkpoint.name)
+    types = [entry[2] for entry in entries]
+    added = checkpoint.added_tokens(ids, len(entries), roles)
+    if not model and name == _T5:
+        added = {
+            i: AddedToken(p, special=True) for p, i in ids.items() if p.startswith("<extra_id_")
+        } | added
+
+    known = ids | {token.content: i for i, token in added.items()}
+    role_ids = {role: known[token] for role, token in roles.items() if token in known}
+    template = checkpoint.template()
+    if template is None and name in _DEFAULT_ROLES:
+        start, end = [role_ids["cls_token"]] if name == _XLM_R else [], [role_ids["eos_token"]]
+        template = _frames(start, end, end * (2 if name == _XLM_R else 1))
+    template = template or Template()
+
+    # What marks a row's structure is a control piece; other special tokens are for text to use.
+    structural = {slot.id for slot in template.single.slots + template.pair.slots}
+    structural |= {i for role, i in role_ids.items() if role != "mask_token"}
+    for i, token in sorted(added.items()):
+        if i >= len(entries):
+            entries.append((token.content, 0.0, Type.USER_DEFINED))
+            types.append(Type.USER_DEFINED)
+        elif token.special and types[i] == Type.NORMAL:
+            types[i] = Type.USER_DEFINED
+    for i in structural:
+        types[i] = Type.CONTROL if types[i] != Type.UNKNOWN else types[i]
+    for kind, listed in checkpoint.config.get(_TYPES_KEY, {}).items():
+        for i in listed:
+            types[i] = Type[kind]
+    unk_id = model["unk_id"] if model else types.index(Type.UNKNOWN)
+    types[unk_id] = Type.UNKNOWN
+    pieces = [SentencePiece(piece, score, i) for i, (piece, score, _) in enumerate(entries)]
+    vocabulary = SentencePieceVocabulary(
+        pieces,
+        types,
+        unk_id,
+        *(role_ids.get(f"{role}_token", -1) for role in ("bos", "eos", "pad")),
+    )
+    spec = make_spec(vocabulary, normalization, listed=added)
+    spec = replace(
+        spec, tokenizer_class=name, find_special=not checkpoint.config.get("split_special_tokens")
+    )
+    return read_shared(spec, checkpoint, template, False, roles)
+
+
+def spec_json(spec: SentencePieceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The parts of tokenizer.json and of tokenizer_config.json that are Unigram's own."""
+    vocabulary, normalization = spec.vocabulary, spec.normalization
+    collapses, leading = normalization.collapse_spaces, normalization.leading_space
+    charsmap = base64.b64encode(normalization.charsmap).decode()
+    prepends = leading == "always" and not collapses
+    normalizers = [
+        *[{"type": "Precompiled", "precompiled_charsmap": charsmap}] * bool(charsmap),
+        *[_TRIM, _COLLAPSE] * collapses,
+        *[_PREPEND] * prepends,
+    ]
+    scheme = "never" if leading == "never" else "always"
+    splits = not any(SPACE_SYMBOL in piece.piece[1:] for piece in vocabulary.pieces)
+    metaspace = {
+        "type": "Metaspace",
+        "replacement": SPACE_SYMBOL,
+        "prepend_scheme": scheme,
+        "split": splits,
+    }
+    has_bytes = Type.BYTE in vocabulary.types
+    types: dict[str, list[int]] = {}
+    for i, kind in enumerate(vocabulary.types):
+        if kind in (Type.CONTROL, Type.UNUSED, Type.USER_DEFINED):
+            types.setdefault(Type(kind).name, []).append(i)
+    pipeline = {
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "pre_tokenizer": metaspace,
+        "decoder": {
+            "type": "Sequence",
+            "decoders": [metaspace, {"type": "ByteFallback"}, {"type": "Fuse"}],
+        }
+        if has_bytes
+        else metaspace,
+        "model": {
+            "type": "Unigram",
+            "unk_id": vocabulary.unk_id,
+            "byte_fallback": has_bytes,
+            "vocab": [[piece, score] for piece, score, _ in vocabulary.pieces],
+        },
+    }
+    return pipeline, {"tokenizer_class": spec.tokenizer_class or GENERIC_CLASS, _TYPES_KEY: types}

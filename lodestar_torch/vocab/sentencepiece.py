@@ -1,0 +1,116 @@
+"""A SentencePiece vocabulary, and the `.model` files that hold one."""
+
+import enum
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from .files import LoadLimits
+
+SPACE_SYMBOL = "▁"
+
+
+class SentencePiece(NamedTuple):
+    piece: str
+    score: float
+    id: int
+
+
+class SentencePieceType(enum.IntEnum):
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+_MATCHABLE = frozenset(
+    {SentencePieceType.NORMAL, SentencePieceType.USER_DEFINED, SentencePieceType.BYTE}
+)
+
+
+@dataclass(frozen=True)
+class SentencePieceVocabulary:
+    """Pieces and their types, by id. An id of -1 is absent.
+
+    It only carries data: `SentencePieceTokenizer` is what checks that the parts agree.
+    """
+
+    pieces: Sequence[SentencePiece]
+    types: Sequence[SentencePieceType]
+    unk_id: int
+    bos_id: int = -1
+    eos_id: int = -1
+    pad_id: int = -1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "pieces", tuple(self.pieces))
+        object.__setattr__(self, "types", tuple(self.types))
+
+    def is_matchable(self, id: int) -> bool:
+        """Whether text may encode to a piece. It never may to a control piece such as `<s>`."""
+        if not 0 <= operator.index(id) < len(self.types):
+            raise IndexError(f"id {id} is outside the vocabulary's {len(self.types)} types")
+        return self.types[id] in _MATCHABLE
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    def __repr__(self) -> str:
+        return f"SentencePieceVocabulary({len(self):,} pieces)"
+
+
+@dataclass(frozen=True)
+class SentencePieceNormalization:
+    charsmap: bytes = b""  # precompiled; without it, characters stay as they are
+    collapse_spaces: bool = True  # and drop them at both ends
+    leading_space: Literal["always", "if_missing", "never"] = "always"
+
+
+def read_model(
+    data: bytes, name: str, limits: LoadLimits
+) -> tuple[SentencePieceVocabulary, SentencePieceNormalization]:
+    try:
+        from google.protobuf.message import DecodeError
+        from sentencepiece import sentencepiece_model_pb2 as schema
+    except ImportError as error:
+        raise ImportError(
+            f"reading {name} needs two more packages: pip install sentencepiece protobuf"
+        ) from error
+    try:
+        model = schema.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise ValueError(f"{name} is damaged, or not a SentencePiece model: {error}") from error
+    # The specs follow the pieces in the file, so one that was cut short lacks them.
+    if not (model.pieces and model.HasField("normalizer_spec")):
+        raise ValueError(f"{name} is empty or cut short, or not a SentencePiece model")
+    trainer, normalizer = model.trainer_spec, model.normalizer_spec
+    unsupported = {
+        f"model type {trainer.ModelType.Name(trainer.model_type)}": trainer.model_type
+        != trainer.UNIGRAM,
+        "option treat_whitespace_as_suffix": trainer.treat_whitespace_as_suffix,
+        "option escape_whitespaces=false": not normalizer.escape_whitespaces,
+        "denormalizer": model.denormalizer_spec.precompiled_charsmap,
+    }
+    for what in filter(unsupported.get, unsupported):
+        raise ValueError(f"{name}: the {what} is not supported")
+    pieces = [SentencePiece(entry.piece, entry.score, i) for i, entry in enumerate(model.pieces)]
+    limits.check_tokens([piece.piece for piece in pieces], len(pieces), name)
+    types = [SentencePieceType(entry.type) for entry in model.pieces]
+    control = {
+        pieces[i].piece: i for i, kind in enumerate(types) if kind == SentencePieceType.CONTROL
+    }
+    unk_id = types.index(SentencePieceType.UNKNOWN) if SentencePieceType.UNKNOWN in types else -1
+    ids = (
+        control.get(piece, -1)
+        for piece in (trainer.bos_piece, trainer.eos_piece, trainer.pad_piece)
+    )
+    leading_space: Literal["always", "never"] = "always" if normalizer.add_dummy_prefix else "never"
+    return (
+        SentencePieceVocabulary(pieces, types, unk_id, *ids),
+        SentencePieceNormalization(
+            normalizer.precompiled_charsmap, normalizer.remove_extra_whitespaces, leading_space
+        ),
+    )
