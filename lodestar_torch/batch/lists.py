@@ -14,7 +14,6 @@ from .fill import IDS, RAGGED
 from .request import Request
 from .shares import Share, give_back
 
-
 # Lists share these objects, since making and freeing an int for each token costs far more.
 _NUMBERS = list(range(1 << 15))
 

@@ -12,7 +12,7 @@ from ..jit.threads import run_all
 from ..match.choice import CPU
 from .batch import Alignment, Batch, Ragged
 from .fill import IDS, OFFSETS, RAGGED, WORD_IDS, fill_columns
-from .pipeline import too_many_positions
+from .pipeline import explaining_memory, too_many_positions
 from .plan import list_rows
 from .request import Request
 from .shares import Share, give_back
@@ -77,6 +77,13 @@ def planes(
     request: Request, shares: list[Share], shape: tuple[int, ...], width: int, device: torch.device
 ) -> torch.Tensor:
     """The first `shape[0]` columns, as one tensor."""
+    with explaining_memory(device):
+        return _planes(request, shares, shape, width, device)
+
+
+def _planes(
+    request: Request, shares: list[Share], shape: tuple[int, ...], width: int, device: torch.device
+) -> torch.Tensor:
     if (ids := shares[0].device_ids) is not None:
         from . import triton_fill
 

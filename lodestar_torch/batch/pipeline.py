@@ -1,5 +1,7 @@
 """Takes one call's texts through the stages, as far as planned rows."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Protocol
 
 import torch
@@ -98,7 +100,8 @@ def match_words(
 ) -> list[Share]:
     """With Triton on a device, or else on the CPU. Of `inputs`, only the shape is used."""
     share = borrow_share()
-    share.device_ids = encoder.match(parcel, device, share.tokens)
+    with explaining_memory(device):
+        share.device_ids = encoder.match(parcel, device, share.tokens)
     _plan(share, inputs, request, 0, inputs.rows)
     return [share]
 
@@ -143,3 +146,14 @@ def too_many_positions(
         f"{rows:,} rows of {width:,} tokens are more than max_positions={request.max_positions:,}.{cause} "
         "Cut the rows with max_length, take fewer at a time with stream(), or raise max_positions"
     )
+
+
+@contextlib.contextmanager
+def explaining_memory(device: torch.device | None) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        advice = "cut its rows with max_length, or take fewer at a time with stream()"
+        raise torch.OutOfMemoryError(
+            f"the batch does not fit in the free memory of {device}; {advice}"
+        ) from error

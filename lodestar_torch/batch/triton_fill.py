@@ -7,7 +7,6 @@ import torch
 import triton
 import triton.language as tl
 
-from ..match.triton_kernels import Pointer
 from . import layout as columns
 from . import plan as planned
 from .layout import Layout
@@ -48,9 +47,9 @@ _PADDING, _FIRST_TEXT, _SECOND_TEXT, _TEMPLATE, _PER_TOKEN = map(
     do_not_specialize_on_alignment=["out"],
 )
 def fill_rows(
-    table: Pointer,
-    ids: Pointer,
-    out: Pointer,
+    table: tl.tensor,
+    ids: tl.tensor,
+    out: tl.tensor,
     row_count: tl.int64,
     first_column: tl.int32,
     plane_size: tl.int64,

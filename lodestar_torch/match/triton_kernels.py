@@ -4,14 +4,11 @@ They follow `cpu._walk` and `trie.try_step`. Triton has no `break`, so every lan
 step in each turn of one loop, and a lane that has finished is masked off.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 from ..vocab import trie
 
-Pointer = Any
 _FIRST_ROOT = tl.constexpr(trie.FIRST_ROOT)
 _CONTINUING_ROOT = tl.constexpr(trie.CONTINUING_ROOT)
 
@@ -23,12 +20,12 @@ def any_lane(mask: tl.tensor) -> tl.tensor:
 
 @triton.jit(do_not_specialize=["words", "unknown_id", "max_chars"])
 def match_words(
-    text: Pointer,
-    starts: Pointer,
-    ends: Pointer,
-    nodes: Pointer,
-    pieces: Pointer,
-    counts: Pointer,
+    text: tl.tensor,
+    starts: tl.tensor,
+    ends: tl.tensor,
+    nodes: tl.tensor,
+    pieces: tl.tensor,
+    counts: tl.tensor,
     words: tl.int32,
     unknown_id: tl.int32,
     max_chars: tl.int32,
@@ -77,10 +74,10 @@ def match_words(
 
 @triton.jit(do_not_specialize=["words"])
 def gather_pieces(
-    starts: Pointer,
-    pieces: Pointer,
-    token_bounds: Pointer,
-    ids: Pointer,
+    starts: tl.tensor,
+    pieces: tl.tensor,
+    token_bounds: tl.tensor,
+    ids: tl.tensor,
     words: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:

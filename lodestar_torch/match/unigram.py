@@ -237,6 +237,10 @@ def _encode_text(model: Model, work: Workspace, text: Chars, limit: int, tokens:
                 "more than 2 GiB of text could not be split at once; pass shorter texts"
             )
         if token != NOT_FOUND or position == len(text):
+            vanished = work.at_start and out.text.size == _SPARE and start > last_token_end
+            if vanished and model.leading_space == ALWAYS:  # even such a text gets its space
+                put_char(out, SPACE, last_token_end, start)
+                work.at_start = False
             _match_all(model, work, tokens)
             if token == NOT_FOUND:
                 return
