@@ -106,7 +106,10 @@ def main() -> None:
                 for name, rows in files.items()
             }
             wrong = {name: pair[0] for name, pair in counts.items()}
-            note = f"; where transformers differs from sentencepiece: { {n: c[1] for n, c in counts.items()} }"
+            note = (
+                "; where transformers differs from sentencepiece: "
+                f"{ {n: c[1] for n, c in counts.items()} }"
+            )
         else:
             tok, note = lt.BertTokenizer.from_pretrained(model, matcher=arguments.matcher), ""
             wrong = {

@@ -38,7 +38,8 @@ FRAGMENTS = [
     *SPECIAL,
     *"     \t\n\r\x00\x0b\x1f\x7f\x85\xa0\xad\u200b\u2028\u3000\ufffd\ue000\u0301\u0903",
     *".,'[]#_<>—«‿≠éÉßΣİДжZ9中文丽\uf900\U0002f800한กา😀𐐀\U0001d15e",
-    *["Hello", "unaffable", "[cls]", "[MA", "SK]", "##", "a" * 15, "b" * 16, "c" * 31, "д" * 50, "x" * 49],
+    *["Hello", "unaffable", "[cls]", "[MA", "SK]", "##"],
+    *["a" * 15, "b" * 16, "c" * 31, "д" * 50, "x" * 49],
 ]  # fmt: skip
 texts = st.lists(st.sampled_from(FRAGMENTS), max_size=30).map("".join)
 

@@ -159,7 +159,10 @@ def test_the_kernel_cache(tmp_path):
         tmp_path / "lodestar_torch",
         ignore=shutil.ignore_patterns("__pycache__"),
     )
-    code = "from lodestar_torch.text.normalize import *; print(normalize_str(load_normalizer(clean=True), 'a\\0b'))"
+    code = (
+        "from lodestar_torch.text.normalize import *; "
+        "print(normalize_str(load_normalizer(clean=True), 'a\\0b'))"
+    )
     environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
 
     def run(_=None):

@@ -117,6 +117,7 @@ def test_by_hand():
         [13, 14],
         [14, 15],
     ]
+    assert [token.value for token in tok.encode_to_tokens("a<s>b")] == ["▁a", "<s>", "b"]
 
 
 def test_a_vocabulary_that_disagrees_with_itself_is_refused():

@@ -93,7 +93,7 @@ def fill_columns(
     at: int,
     width: int,
 ) -> None:
-    """Fills `count` of the layout's columns, each in its own equal part of `out`, from position `at`."""
+    """Fills `count` of the layout's columns, each in an equal part of `out`, from position `at`."""
     source = items(
         tokens.ids if values == IDS else tokens.offsets if values == OFFSETS else tokens.word_ids
     )

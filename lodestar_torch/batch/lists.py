@@ -34,7 +34,7 @@ def _append_rows(values: Int32s, bounds: Int64s, numbers: object, rows: object) 
 def flat_columns(
     request: Request, shares: list[Share]
 ) -> tuple[Int32s, Int64s, Alignment | None, Int64s]:
-    """Each output with its rows end to end, the rows' bounds, their alignment, and their samples."""
+    """Each output with its rows end to end, and the rows' bounds, alignment and samples."""
     (bounds, samples), width = output.bounds_and_samples(request, shares), RAGGED
     lengths = bounds[1:] - bounds[:-1]
     if request.pads:

@@ -38,10 +38,14 @@ def measure(request: Request, shares: list[Share]) -> tuple[int, int]:
         raise too_many_positions(request, rows, width, widest.plan.sample)
     if not request.pads and _shortest(shares) < longest:
         raise ValueError(
-            "the rows differ in length, so without padding they make no tensor; leave padding on, or use encode_ragged()"
+            "the rows differ in length, so without padding they make no tensor; leave padding on, "
+            "or use encode_ragged()"
         )
     if longest > request.usual_width:
-        message = f"a row is longer than the model's limit of {request.usual_width} tokens and was left whole; pass max_length or truncation=True to cut it"
+        message = (
+            f"a row is longer than the model's limit of {request.usual_width} tokens and was left "
+            "whole; pass max_length or truncation=True to cut it"
+        )
         warnings.warn(message, stacklevel=_CALLERS_LINE)
     return rows, width
 

@@ -41,7 +41,7 @@ class WordEncoder(Encoder, Protocol):
 def _read(
     encoder: Encoder, inputs: Inputs, request: Request, texts: Texts
 ) -> list[tuple[int, int]] | None:
-    """Returns ranges of samples for threads to share, or None if the batch is too small for that."""
+    """Returns ranges of samples for threads to share, or None if the batch is too small."""
     if inputs.rows * request.least_width > request.max_positions:
         raise too_many_positions(request, inputs.rows, request.least_width, None)
     if (work := read_texts(texts, inputs.strings, *request.reading)) < 0:
@@ -128,12 +128,15 @@ def _plan(share: Share, inputs: Inputs, request: Request, first: int, last: int)
     keywords, row = request.keywords, inputs.first_row + share.plan.sample
     if outcome == plan.TOO_SHORT:
         raise ValueError(
-            f"row {row}: the text that truncation={keywords.truncation!r} may cut is too short to bring the row "
-            f"down to {request.usual_width} tokens; raise max_length, or use truncation='longest_first'"
+            f"row {row}: the text that truncation={keywords.truncation!r} may cut is too short to "
+            "bring the row "
+            f"down to {request.usual_width} tokens; raise max_length, "
+            "or use truncation='longest_first'"
         )
     if outcome == plan.STRIDE_TOO_LARGE:
         raise ValueError(
-            f"row {row}: stride={keywords.stride} must be below the window, which is {share.plan.window} tokens here"
+            f"row {row}: stride={keywords.stride} must be below the window, "
+            f"which is {share.plan.window} tokens here"
         )
     raise too_many_positions(request, share.rows, share.longest, row)
 
@@ -143,7 +146,8 @@ def too_many_positions(
 ) -> ValueError:
     cause = "" if longest_row is None else f" The longest is row {longest_row}."
     return ValueError(
-        f"{rows:,} rows of {width:,} tokens are more than max_positions={request.max_positions:,}.{cause} "
+        f"{rows:,} rows of {width:,} tokens are more than "
+        f"max_positions={request.max_positions:,}.{cause} "
         "Cut the rows with max_length, take fewer at a time with stream(), or raise max_positions"
     )
 

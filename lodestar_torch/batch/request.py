@@ -85,7 +85,8 @@ class Keywords(NamedTuple):
 def keywords_from(given: Mapping[str, Any]) -> Keywords:
     if unknown := given.keys() - Keywords._fields:
         raise TypeError(
-            f"unexpected keyword {min(unknown)!r}; the call's keywords are {', '.join(Keywords._fields)}"
+            f"unexpected keyword {min(unknown)!r}; "
+            f"the call's keywords are {', '.join(Keywords._fields)}"
         )
     return Keywords(**given)
 
@@ -113,7 +114,8 @@ class Request:
     ) -> None:
         if getattr(keywords.return_tensors, "value", keywords.return_tensors) != "pt":
             raise ValueError(
-                f"return_tensors={keywords.return_tensors!r} is not offered: the call returns torch "
+                f"return_tensors={keywords.return_tensors!r} is not offered: "
+                "the call returns torch "
                 "tensors. For lists, use encode_to_ids() or as_transformers()"
             )
         self.keywords, self.model_max_length = keywords, settings.model_max_length
@@ -144,11 +146,13 @@ class Request:
             budget = max_length - len(frame.slots)
             if budget < 0:
                 raise ValueError(
-                    f"max_length={max_length} is below the template's {len(frame.slots)} special tokens"
+                    f"max_length={max_length} is below the template's {len(frame.slots)} special "
+                    "tokens"
                 )
             if stride and stride >= budget:
                 raise ValueError(
-                    f"stride={stride} must be below the window, which is {budget} tokens at max_length={max_length}"
+                    f"stride={stride} must be below the window, "
+                    f"which is {budget} tokens at max_length={max_length}"
                 )
         cut_left = _chosen(
             "truncation_side", keywords.truncation_side or settings.truncation_side, _SIDES
@@ -194,6 +198,7 @@ class Request:
             return whole_number("max_length", self.keywords.max_length, 0)
         if needed and self.model_max_length is None:
             raise ValueError(
-                "this tokenizer does not know its model's limit, so truncation and padding='max_length' need max_length=..."
+                "this tokenizer does not know its model's limit, "
+                "so truncation and padding='max_length' need max_length=..."
             )
         return self.model_max_length or 0

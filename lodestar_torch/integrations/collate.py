@@ -150,7 +150,8 @@ class Collator:
                     if not isinstance(s, Mapping) or k not in s
                 )
                 raise KeyError(
-                    f"sample {row} has no {key!r}; the first sample's keys are {list(first)}, and text_key names the text"
+                    f"sample {row} has no {key!r}; the first sample's keys are {list(first)}, "
+                    "and text_key names the text"
                 ) from None
             texts, text_pair = (
                 fields.pop(self._text_key),
@@ -171,7 +172,8 @@ class Collator:
                 or len(first) not in (2, 3)
             ):
                 raise TypeError(
-                    f"sample {row} must be (text, label) or (text, text_pair, label), like the others"
+                    f"sample {row} must be (text, label) or (text, text_pair, label), "
+                    "like the others"
                 )
         texts, *seconds, labels = map(list, zip(*samples, strict=True))
         return texts, seconds[0] if seconds else None, {"labels": labels}
@@ -182,7 +184,7 @@ class Collator:
             samples = samples.cpu()
             fields = {name: _repeated(value, samples) for name, value in fields.items()}
         if word_labels is not None:
-            fields = {**fields, "labels": self._piece_labels(batch, *word_labels, samples)}
+            fields = {**fields, "labels": self._piece_labels(batch, word_labels, samples)}
         for name, value in fields.items():
             if name in batch:
                 raise ValueError(
@@ -197,9 +199,9 @@ class Collator:
         return batch
 
     def _piece_labels(
-        self, batch: Batch, labels: Any, firsts: Any, samples: torch.Tensor | None
+        self, batch: Batch, word_labels: Any, samples: torch.Tensor | None
     ) -> torch.Tensor:
-        _, word_ids, sequence_ids = batch._aligned()
+        (labels, firsts), (_, word_ids, sequence_ids) = word_labels, batch._aligned()
         labelled = sequence_ids == 0
         if not self._label_all_pieces:
             labelled[:, 1:] &= word_ids[:, 1:] != word_ids[:, :-1]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -57,7 +57,8 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         old = getattr(model[0], "processor", None) if hasattr(model, "__getitem__") else None
         if not isinstance(old, PreTrainedTokenizerBase):
             raise TypeError(
-                f"expected a SentenceTransformer or CrossEncoder with a text tokenizer, not {type(model).__name__}"
+                "expected a SentenceTransformer or CrossEncoder with a text tokenizer, "
+                f"not {type(model).__name__}"
             )
         if old.get_vocab() != self.get_vocab():
             raise ValueError(
@@ -159,7 +160,8 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         """Saves under the checkpoint's own class, with whatever was changed on this object."""
         if keywords.get("push_to_hub") or keywords.get("filename_prefix"):
             raise ValueError(
-                "push_to_hub and filename_prefix are not supported; save to a folder and upload that"
+                "push_to_hub and filename_prefix are not supported; "
+                "save to a folder and upload that"
             )
         tok = self.tokenizer
         rows = replace(
@@ -248,7 +250,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         ):
             logger.warning_once(
                 f"A row is longer than the model's limit of {self.model_max_length} tokens."
-            )  # type: ignore[attr-defined]
+            )
         data: dict[str, Any]
         if return_tensors == "pt" and request.pads:
             data, return_tensors = dict(output.padded(request, shares, CPU)), None
@@ -257,9 +259,8 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         count = len(data["input_ids"])
         if return_length:
             lengths = list(map(len, data["input_ids"]))
-            data["length"] = (
-                lengths if isinstance(data["input_ids"], list) else torch.tensor(lengths)
-            )
+            as_tensor = isinstance(data["input_ids"], torch.Tensor)
+            data["length"] = cast(Any, torch.tensor(lengths) if as_tensor else lengths)
         if (
             is_single
             and isinstance(data["input_ids"], list)
@@ -267,7 +268,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             and not return_overflowing_tokens
         ):
             data = {name: rows if name == "length" else rows[0] for name, rows in data.items()}
-        encodings = LazyEncodings(count, lambda: _row_encodings(tok, inputs, keywords))
+        encodings: Any = LazyEncodings(count, lambda: _row_encodings(tok, inputs, keywords))
         return BatchEncoding(data, encodings, return_tensors, n_sequences=inputs.texts_per_row)
 
 

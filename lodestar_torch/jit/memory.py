@@ -71,7 +71,9 @@ class Buffer(Generic[Item]):
         if not self.size:
             return np.empty(0, self._dtype)
         memory = ctypes.c_char * (self._cells[CAPACITY] * self._dtype.itemsize)
-        return np.frombuffer(memory.from_address(self._cells[ADDRESS]), self._dtype, self.size)
+        return np.frombuffer(
+            memoryview(memory.from_address(self._cells[ADDRESS])), self._dtype, self.size
+        )
 
     def __del__(self, free: Any = _free, address: int = ADDRESS) -> None:
         free(self._cells[address])  # bound as defaults: globals are gone at interpreter exit

@@ -1,6 +1,7 @@
 """Vector and bit operations, as portable LLVM IR that is lowered to whatever the CPU has.
 
-A *key* is 16 bytes and a *block* 64. Comparing a block gives a *mask*: an int whose bit i speaks of byte i.
+A *key* is 16 bytes and a *block* 64. Comparing a block gives a *mask*: an int whose bit i speaks
+of byte i.
 
     capitals = between(block, ord("A"), ord("Z"))
     block = add_where(block, capitals, 32)

@@ -53,7 +53,7 @@ class UnigramPieces:
         )
         user_defined = [
             pieces[i]
-            for i in np.flatnonzero(types == SentencePieceType.USER_DEFINED)
+            for i in np.flatnonzero(types == SentencePieceType.USER_DEFINED).tolist()
             if i not in added
         ]
         for piece, _, i in user_defined:  # the score that `sentencepiece` gives them, to win

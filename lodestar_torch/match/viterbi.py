@@ -2,7 +2,7 @@
 
 To break near-ties as the `sentencepiece` package does, scores add up as it adds them: in float32,
 from the start of the text, and from zero again whenever the total passes RESTART. So a word's best
-path depends a little on what precedes it, and `best_path` also says how safe its result is to reuse.
+path depends a little on what precedes it, and `best_path` says how safe its result is to reuse.
 """
 
 import numpy as np

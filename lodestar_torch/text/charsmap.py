@@ -48,7 +48,7 @@ class Normalized(Struct):
 def _split_blob(blob: bytes) -> tuple[Uint32s, Bytes]:
     """The units and replacements, checked so that no walk can leave either."""
     if not blob:  # no rules: one block whose units all carry a label that does not lead to them
-        return np.arange(_UNIT_BLOCK, dtype=np.uint32) ^ 1, np.zeros(1, np.uint8)
+        return (np.arange(_UNIT_BLOCK) ^ 1).astype(np.uint32), np.zeros(1, np.uint8)
     size = int.from_bytes(blob[:4], "little")
     if size and size % (4 * _UNIT_BLOCK) == 0 and 4 + size < len(blob) and blob[-1] == 0:
         units, text = np.frombuffer(blob, "<u4", size // 4, 4), blob[4 + size :]

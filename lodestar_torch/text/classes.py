@@ -93,7 +93,8 @@ def portable_pattern(splitter: Splitter) -> str:
             splitter.pattern.pattern
         ):
             raise ValueError(
-                f"the pattern {splitter.pattern.pattern!r} cannot be saved, since Hugging Face's regex "
+                f"the pattern {splitter.pattern.pattern!r} cannot be saved, "
+                "since Hugging Face's regex "
                 "engine may read it differently; pickle the tokenizer instead"
             )
         return splitter.pattern.pattern

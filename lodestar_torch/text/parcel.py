@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -29,8 +29,9 @@ class Parcel(NamedTuple):
             raise ValueError("more than 2 GiB of text cannot be packed at once; use stream()")
         memory = torch.empty(_starts(sizes)[-1], dtype=torch.uint8, device="cpu", pin_memory=pinned)
         parcel = cls(memory, sizes)
-        joined, firsts = parcel.arrays(), [0] * len(sizes)
-        for part in parts:
+        joined: Sequence[Any] = parcel.arrays()
+        firsts = [0] * len(sizes)
+        for part in cast(Sequence[Sequence[Any]], parts):
             shifts = (0, firsts[0], firsts[0], firsts[1], 0)
             for source, target, first, shift in zip(part, joined, firsts, shifts, strict=True):
                 np.add(source, shift, out=target[first : first + len(source)])

@@ -68,7 +68,7 @@ class Tokenizer(SingleText[AnySpec]):
         return self._variants[key]
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> tuple[str, ...]:
-        """Writes the files that `from_pretrained` and `AutoTokenizer` read, and returns their paths."""
+        """Writes the files that `from_pretrained` and `AutoTokenizer` read; returns their paths."""
         return write_files(folder, checkpoint_files(self._spec, self._tokens_by_id, *self._json()))
 
     def stream(
@@ -96,15 +96,18 @@ class Tokenizer(SingleText[AnySpec]):
         return stream(self, texts, text_pair, batch_size, max_tokens, progress, device, keywords)
 
     def as_transformers(self) -> "TransformersTokenizer":
-        """This tokenizer as a `transformers.PreTrainedTokenizerBase`, with that library's defaults."""
+        """This tokenizer as a `transformers.PreTrainedTokenizerBase`, with its defaults."""
         from ..integrations.transformers import TransformersTokenizer
 
         return TransformersTokenizer(self)
 
     def install(self, model: Model) -> Model:
-        """Replaces the tokenizer of a `SentenceTransformer` or `CrossEncoder`, and returns the model."""
+        """Puts this tokenizer in a `SentenceTransformer` or `CrossEncoder`; returns the model."""
         self.as_transformers().install(model)
         return model
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.vocabulary_size:,} tokens, model_max_length={self.model_max_length}, device='{self.device}')"
+        return (
+            f"{type(self).__name__}({self.vocabulary_size:,} tokens, "
+            f"model_max_length={self.model_max_length}, device='{self.device}')"
+        )

@@ -145,7 +145,7 @@ class BertTokenizer(WordPieceTokenizer):
         *,
         out: torch.Tensor | None = None,
     ) -> list[int] | int:
-        """1 where the template puts a token; or, if the ids already have them, at each special id."""
+        """1 at each template token; or, if the ids have them already, at each special id."""
         framed = self._framed(token_ids, additional_token_ids)
         if not already_has_special_tokens:
             return _deliver([is_template for _, _, is_template in framed], out)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, cast
 
 from ..batch.request import whole_number
 from ..text.pre_tokenizer import PreTokenizer
@@ -33,11 +33,11 @@ class WordPieceOptions:
 
     def __post_init__(self) -> None:
         for option in fields(self):
-            value = getattr(self, option.name)
-            if option.type in (str, bool, bool | None, PreTokenizer | None) and not isinstance(
-                value, option.type
-            ):  # type: ignore[arg-type]
-                expected = getattr(option.type, "__name__", option.type)
+            value, kind = getattr(self, option.name), cast(Any, option.type)
+            if kind in (str, bool, bool | None, PreTokenizer | None) and not isinstance(
+                value, kind
+            ):
+                expected = getattr(kind, "__name__", kind)
                 raise TypeError(f"{option.name} must be {expected}, not {value!r}")
         if self.normalizer is not None and not callable(self.normalizer):
             raise TypeError(

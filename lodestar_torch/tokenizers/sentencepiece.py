@@ -5,6 +5,7 @@ import functools
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 from ..match.choice import Device, Matcher
@@ -20,6 +21,7 @@ from ..vocab.sentencepiece import (
 )
 from .base import Tokenizer
 from .sentencepiece_files import MODEL_FILES, make_spec, read_spec, spec_json
+from .single import Token
 from .spec import SentencePieceSpec
 
 
@@ -65,7 +67,7 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         name: str | os.PathLike[str],
         *,
         revision: str | None = None,
-        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir: str | Path | None = None,
         token: str | bool | None = None,
         local_files_only: bool = False,
         limits: LoadLimits | None = None,
@@ -89,6 +91,22 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
     @property
     def vocabulary(self) -> SentencePieceVocabulary:
         return self._spec.vocabulary
+
+    def encode_to_tokens(
+        self,
+        text: str,
+        *,
+        consider_pre_tokenization: bool = True,
+        consider_normalization: bool = True,
+    ) -> list[Token]:
+        """As in `sentencepiece`, an unknown token's value is the text that it stands for."""
+        tokens = super().encode_to_tokens(
+            text,
+            consider_pre_tokenization=consider_pre_tokenization,
+            consider_normalization=consider_normalization,
+        )
+        unknown = self.vocabulary.unk_id
+        return [t._replace(value=text[slice(*t.offset)]) if t.id == unknown else t for t in tokens]
 
     @functools.cached_property
     def _model_ids(self) -> Mapping[str, int]:

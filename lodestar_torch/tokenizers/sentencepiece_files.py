@@ -172,7 +172,8 @@ def _from_model_file(
         ], normalization
     if tokenizer_class != _XLM_R:
         raise ValueError(
-            f"{checkpoint.name} names no tokenizer class, so its template is unknown; load {path} with create()"
+            f"{checkpoint.name} names no tokenizer class, so its template is unknown; "
+            f"load {path} with create()"
         )
     controls = [(piece, 0.0, Type.CONTROL) for piece in ("<s>", "<pad>", "</s>")]
     return [*controls, entries[0], *entries[3:], ("<mask>", 0.0, Type.USER_DEFINED)], normalization

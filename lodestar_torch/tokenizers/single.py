@@ -135,13 +135,13 @@ class SingleText(Lookup[AnySpec]):
         )
 
     @overload
-    def count_tokens(
+    def count_tokens(  # type: ignore[overload-overlap]
         self,
         text: str,
         *,
         consider_pre_tokenization: bool = True,
         consider_normalization: bool = True,
-    ) -> int: ...  # type: ignore[overload-overlap]
+    ) -> int: ...
 
     @overload
     def count_tokens(

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ..match.choice import Device, Matcher
@@ -36,7 +37,8 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
         names = [option.name for option in fields(cls._options_type)]
         if unknown := [name for name in chosen if name not in names]:
             raise TypeError(
-                f"{cls.__name__} has no option {unknown[0]!r}; its options are {', '.join([*names, *ROW_KEYWORDS])}"
+                f"{cls.__name__} has no option {unknown[0]!r}; "
+                f"its options are {', '.join([*names, *ROW_KEYWORDS])}"
             )
         cls._options_type(**chosen)  # checks their types
         return chosen
@@ -97,7 +99,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
         options: WordPieceOptions | None = None,
         *,
         revision: str | None = None,
-        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir: str | Path | None = None,
         token: str | bool | None = None,
         local_files_only: bool = False,
         limits: LoadLimits | None = None,

@@ -174,7 +174,8 @@ def spec_json(spec: WordPieceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
     options, steps = spec.options, spec.normalization
     if callable(steps):
         raise ValueError(
-            "a tokenizer with a Python normalizer cannot be saved in Hugging Face's format; pickle it instead"
+            "a tokenizer with a Python normalizer cannot be saved in Hugging Face's format; "
+            "pickle it instead"
         )
     pipeline: dict[str, Any] = {
         "normalizer": None,

@@ -36,11 +36,13 @@ def _with_special(
             raise ValueError(f"special token {content!r} cannot have the id {token_id!r}")
         if ids.get(content, token_id) != token_id:
             raise ValueError(
-                f"special token {content!r} is given id {token_id}, but has {ids[content]} in the vocabulary"
+                f"special token {content!r} is given id {token_id}, "
+                f"but has {ids[content]} in the vocabulary"
             )
         if taken.setdefault(token_id, content) != content:
             raise ValueError(
-                f"special token {content!r} is given id {token_id}, which belongs to {taken[token_id]!r}"
+                f"special token {content!r} is given id {token_id}, "
+                f"which belongs to {taken[token_id]!r}"
             )
         result[token_id] = AddedToken(content, special=True)
     return result
@@ -61,7 +63,8 @@ def make_spec(
     ids = vocabulary.ids
     if options.unknown_token not in ids:
         raise ValueError(
-            f"{name} lacks the unknown token {options.unknown_token!r}; if it has another, pass it as unknown_token"
+            f"{name} lacks the unknown token {options.unknown_token!r}; if it has another, "
+            "pass it as unknown_token"
         )
     added = _with_special(listed or {}, options, ids)
     known = {token.content: token_id for token_id, token in added.items()}

@@ -34,7 +34,7 @@ class AddedToken:
 def with_added(
     added: Mapping[int, AddedToken], tokens: Iterable[AddedToken], ids: Mapping[str, int], size: int
 ) -> dict[int, AddedToken]:
-    """`added` and `tokens` by id. One that the vocabulary lacks takes the next id after all others."""
+    """`added` and `tokens` by id. One that the vocabulary lacks takes the next free id."""
     result = dict(added)
     known = {token.content: token_id for token_id, token in added.items()}
     next_id = max(size - 1, *added, -1) + 1

@@ -26,22 +26,22 @@ _NO_LIMIT = 10**12  # transformers writes 1e30 where it knows no limit
 
 class HubOptions(TypedDict):
     revision: str | None
-    cache_dir: str | os.PathLike[str] | None
+    cache_dir: str | Path | None
     token: str | bool | None
     local_files_only: bool
 
 
 def _download(name: str, files: list[str], hub: HubOptions) -> Path:
     from huggingface_hub import errors, snapshot_download
-    from tqdm import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
-    class Quiet(tqdm):  # type: ignore[type-arg]
+    class Quiet(tqdm):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
-            kwargs.pop("name", None)
-            super().__init__(*args, **kwargs | {"disable": True})
+            kwargs["disable"] = True
+            super().__init__(*args, **kwargs)
 
     try:
-        return Path(snapshot_download(name, allow_patterns=files, tqdm_class=Quiet, **hub))  # type: ignore[call-overload]
+        return Path(snapshot_download(name, allow_patterns=files, tqdm_class=Quiet, **hub))
     except (
         errors.HFValidationError,
         errors.HfHubHTTPError,

@@ -108,7 +108,8 @@ def id_array(ids: Any, dimensions: int = 1) -> Ints:
         raise TypeError(f"ids must be integers, not {ids.dtype}")
     if max(ids.ndim, 1) != dimensions:
         raise ValueError(
-            f"ids of shape {ids.shape} do not fit: decode() takes one row, and decode_batch() several"
+            f"ids of shape {ids.shape} do not fit: decode() takes one row, "
+            "and decode_batch() several"
         )
     return np.ascontiguousarray(ids, np.int32 if ids.dtype == np.int32 else np.int64)
 
@@ -162,7 +163,8 @@ class Decoder:
         out, ids = memoryview(destination).cast("B"), id_array(ids)
         if out.readonly:
             raise TypeError(
-                f"the destination must be writable, such as a bytearray, not {type(destination).__name__}"
+                "the destination must be writable, such as a bytearray, "
+                f"not {type(destination).__name__}"
             )
         if len(outside := np.flatnonzero((ids < 0) | (ids >= self._size))):
             self._refuse(ids, np.zeros(1, np.int64), outside[0])
@@ -187,5 +189,6 @@ class Decoder:
     def _refuse(self, ids: Ints, rows: Int64s, index: int) -> NoReturn:
         row = np.searchsorted(rows, index, "right") - 1
         raise ValueError(
-            f"id {ids[index]}, at position {index - rows[row]} of row {row}, is outside the vocabulary of {self._size} tokens"
+            f"id {ids[index]}, at position {index - rows[row]} of row {row}, "
+            f"is outside the vocabulary of {self._size} tokens"
         )

@@ -1,4 +1,4 @@
-"""Reads a tokenizer's files within limits, and names the cause when one is not what it should be."""
+"""Reads a tokenizer's files within limits, and names the cause when one is wrong."""
 
 import codecs
 import json
@@ -32,7 +32,8 @@ class LoadLimits:
     def check(self, limit: str, value: int, what: str, *, at_least: bool = False) -> None:
         if value > (allowed := getattr(self, limit)):
             raise ValueError(
-                f"{what} is {'at least ' * at_least}{value}, over {limit}={allowed}; raise it with LoadLimits"
+                f"{what} is {'at least ' * at_least}{value}, over {limit}={allowed}; "
+                "raise it with LoadLimits"
             )
 
     def check_tokens(self, tokens: Collection[str], size: int, name: str) -> None:

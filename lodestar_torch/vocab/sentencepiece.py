@@ -80,7 +80,7 @@ def read_model(
             f"reading {name} needs two more packages: pip install sentencepiece protobuf"
         ) from error
     try:
-        model = schema.ModelProto.FromString(data)
+        model = schema.ModelProto.FromString(data)  # type: ignore[attr-defined]
     except DecodeError as error:
         raise ValueError(f"{name} is damaged, or not a SentencePiece model: {error}") from error
     # The specs follow the pieces in the file, so one that was cut short lacks them.

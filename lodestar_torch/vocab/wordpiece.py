@@ -105,7 +105,7 @@ def load_vocab_txt(
     continuing_subword_prefix: str = "##",
     lowercase: bool | None = None,
 ) -> WordPieceVocabulary:
-    """Reads a `vocab.txt` from a path or a binary stream. A piece's id is its line's number, from 0."""
+    """Reads a `vocab.txt` from a path or a binary stream. A piece's id is its line, from 0."""
     vocabulary = WordPieceVocabulary(
         read_pieces(source, limits or LoadLimits()),
         unknown_token=unknown_token,
@@ -114,7 +114,8 @@ def load_vocab_txt(
     )
     if unknown_token not in vocabulary.ids:
         raise ValueError(
-            f"{name_of(source)} lacks the unknown token {unknown_token!r}; if it has another, pass it as unknown_token"
+            f"{name_of(source)} lacks the unknown token {unknown_token!r}; if it has another, "
+            "pass it as unknown_token"
         )
     return vocabulary
 

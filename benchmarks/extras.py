@@ -1,0 +1,206 @@
+"""The figures that have no peer in the same loop: start-up, threads, limits, and a real model.
+
+python benchmarks/extras.py CORPUS_FOLDER [--write] [TABLE ...]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from libraries import LIBRARIES, model_folder
+from report import number, publish, table
+from workloads import MULTILINGUAL, UNCASED, XLM_R, read_rows
+
+import lodestar_torch as lt
+from lodestar_torch.batch.pipeline import pack_words
+from lodestar_torch.text.inputs import gather
+
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
+FIRST_BATCH = """
+import sys, time, torch
+start = time.perf_counter()
+import lodestar_torch as lt
+lt.BertTokenizer.from_pretrained(sys.argv[1], device="cpu")(["Hello, world!"])
+print(time.perf_counter() - start)
+"""
+
+
+def seconds(work: Callable[[], Any], runs: int = 5) -> float:
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def texts_of(corpus: Path, name: str) -> list[str]:
+    return [row["text"] for row in read_rows(corpus, name)]
+
+
+def start_up(_: Path) -> str:
+    with tempfile.TemporaryDirectory() as cache:
+
+        def run(model: str) -> float:
+            command, environment = (
+                [sys.executable, "-c", FIRST_BATCH, model],
+                os.environ | {"NUMBA_CACHE_DIR": cache},
+            )
+            return float(
+                subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+            )
+
+        rows = [["Very first run, which compiles", f"{run(model_folder(UNCASED)):.1f}"]]
+        for label, model in [
+            ("Later runs, from a folder", model_folder(UNCASED)),
+            ("Later runs, by Hub name", UNCASED),
+        ]:
+            rows.append([label, f"{median(run(model) for _ in range(5)):.2f}"])
+    return table(["From `import torch` done to the first batch", "Seconds"], rows)
+
+
+def loading(_: Path) -> str:
+    names, rows = ["lodestar_torch", "nanotoken", "tokie", "transformers"], []
+    for model in (UNCASED, MULTILINGUAL, XLM_R):
+        rows.append([model])
+        for name in names:
+            try:
+                rows[-1].append(
+                    number(
+                        1e3
+                        * seconds(
+                            lambda name=name, model=model: LIBRARIES[name](model, 128).ids(["a"])
+                        )
+                    )
+                )
+            except (ImportError, NotImplementedError):
+                rows[-1].append("")
+    return table(["Milliseconds to load and encode one text", *names], rows)
+
+
+def threads(corpus: Path) -> str:
+    tok, default, rows = (
+        lt.BertTokenizer.from_pretrained(UNCASED, device="cpu"),
+        torch.get_num_threads(),
+        [],
+    )
+    texts = texts_of(corpus, "books")
+    batches, size = (
+        [texts[i : i + 4096] for i in range(0, len(texts), 4096)],
+        sum(len(text.encode()) for text in texts) / 1e6,
+    )
+    request = tok._request(1, ())
+    jobs = {
+        "The call": lambda batch: tok(batch, max_length=128),
+        "The host's share of the CUDA path": lambda batch: pack_words(
+            tok._encoder, gather(batch), request
+        ),
+    }
+    for label, job in jobs.items():
+        speeds = []
+        for count in (1, default):
+            torch.set_num_threads(count)
+            speeds.append(size / seconds(lambda job=job: deque(map(job, batches), 0), 21))
+        rows.append([label, *map(number, speeds), f"{speeds[1] / speeds[0]:.2f}x"])
+    return table(["books × 4,096, repeated, MB/s", "1 thread", f"{default} threads", "Gain"], rows)
+
+
+def extremes(corpus: Path) -> str:
+    tok, unigram = (
+        lt.BertTokenizer.from_pretrained(UNCASED, device="cpu"),
+        lt.SentencePieceTokenizer.from_pretrained(XLM_R, device="cpu"),
+    )
+    prose, mega = " ".join(texts_of(corpus, "books")), 1_000_000
+
+    def text(size: int) -> str:
+        return (prose * (size // len(prose) + 1))[:size]
+
+    cases: dict[str, Callable[[int], tuple[Any, ...]]] = {
+        "A 20 MB text, cut to 512": lambda n: (tok, text(20 * mega * n)),
+        "The same, cut from the left": lambda n: (
+            lambda *texts, **keywords: tok(*texts, truncation_side="left", **keywords),
+            text(20 * mega * n),
+        ),
+        "Two 20 MB texts as a pair": lambda n: (tok, text(20 * mega * n), text(20 * mega * n)),
+        "A 5 MB word": lambda n: (tok, "a" * 5 * mega * n),
+        "A letter with 100,000 marks": lambda n: (tok, "a" + "\u0301" * 100_000 * n),
+        "5 MB of spaces before a word": lambda n: (tok, " " * 5 * mega * n + "a"),
+        "A million short rows": lambda n: (tok, ["a short row"] * mega * n),
+        "Unigram, 5 MB with no spaces": lambda n: (
+            unigram,
+            text(7 * mega * n).replace(" ", "").replace("\n", "")[: 5 * mega * n],
+        ),
+    }
+    rows = []
+    for label, make in cases.items():
+        rows.append([label])
+        for scale in (1, 10):
+            call, *texts = make(scale)
+            elapsed = seconds(lambda call=call, texts=texts: call(*texts, max_length=512), 3)
+            tracemalloc.start()
+            call(*texts, max_length=512)
+            rows[-1] += [f"{elapsed * 1e3:,.2f}", number(tracemalloc.get_traced_memory()[1] / mega)]
+            tracemalloc.stop()
+    return table(["Input", "ms", "MB allocated", "Ten times: ms", "MB allocated"], rows)
+
+
+def end_to_end(corpus: Path) -> str:
+    from transformers import AutoModel, AutoTokenizer
+
+    tok, theirs = lt.BertTokenizer.from_pretrained(MINI_LM), AutoTokenizer.from_pretrained(MINI_LM)
+    model, texts = (
+        AutoModel.from_pretrained(MINI_LM).to(tok.device).eval(),
+        texts_of(corpus, "wiki")[:1024],
+    )
+    keywords = {"padding": True, "truncation": True, "max_length": 256, "return_tensors": "pt"}
+    sources = {
+        "transformers' tokenizer, in input order": lambda: (
+            theirs(texts[i : i + 32], **keywords).to(tok.device) for i in range(0, len(texts), 32)
+        ),
+        "`stream`, in input order": lambda: tok.stream(texts, batch_size=32, max_length=256),
+        "`stream(max_tokens=2048)`": lambda: tok.stream(
+            texts, batch_size=32, max_length=256, max_tokens=2048
+        ),
+    }
+    rows = []
+    for label, source in sources.items():
+        masks = [batch["attention_mask"] for batch in source()]
+        padding = 1 - sum(int(mask.sum()) for mask in masks) / sum(mask.numel() for mask in masks)
+        with torch.inference_mode():
+            elapsed = seconds(
+                lambda source=source: [model(**batch).pooler_output.cpu() for batch in source()], 3
+            )
+        rows.append([label, f"{padding:.0%}", number(len(texts) / elapsed)])
+    return table(
+        [f"all-MiniLM-L6-v2 on {tok.device}, 1,024 wiki texts", "Padding", "Texts a second"], rows
+    )
+
+
+TABLES = {
+    "start-up": start_up,
+    "loading": loading,
+    "threads": threads,
+    "extremes": extremes,
+    "end-to-end": end_to_end,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("tables", nargs="*", help=f"by default all of: {', '.join(TABLES)}")
+    parser.add_argument(
+        "--write", action="store_true", help="put the tables in docs/performance.md"
+    )
+    arguments = parser.parse_intermixed_args()
+    for name in arguments.tables or TABLES:
+        publish(name, TABLES[name](arguments.corpus), arguments.write)
