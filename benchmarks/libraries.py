@@ -5,6 +5,7 @@ A job takes one batch. `self.length` is the `max_length`.
 
 import functools
 from collections.abc import Iterator
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -42,7 +43,9 @@ class Library:
 
     @classmethod
     def version(cls) -> str:
-        return version(cls.package)
+        return (
+            import_module(cls.package).__version__ if cls.package == OURS else version(cls.package)
+        )
 
     def load(self, model: str) -> None:
         raise NotImplementedError
