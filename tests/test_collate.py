@@ -43,6 +43,27 @@ def test_word_labels(tok, all_pieces, first_row):
     assert batch.labels.tolist() == [[-100, *first_row, -100], [-100, 6, *[-100] * 4]]
 
 
+def test_pairs_and_labels_in_other_shapes(tok):
+    batch = lt.Collator(tok)([(("a", "b"), 0.5), (("c", ""), 1.0)])
+    assert as_lists(batch) == as_lists(tok(["a", "c"], ["b", ""])) | {"labels": [0.5, 1.0]}
+    assert batch.labels.dtype == torch.float32
+    batch = lt.Collator(tok)([{"text": "a", "label": [1.0, 0.0], "extra": {"n": 1}}])
+    assert (batch.labels.tolist(), batch.to("meta").extra["n"].is_meta) == ([[1.0, 0.0]], True)
+
+
+def test_a_batchs_tensors_change_independently(where):
+    batch = (
+        lt.Collator(small(where), device=where["device"])(["a b"])
+        if where["matcher"] == "cpu"
+        else small(where)("a b")
+    )
+    loss = torch.nn.Embedding(999, 2, device=where["device"])(batch.input_ids).sum()
+    batch.attention_mask[:, 0] = 0
+    loss.backward()
+    batch.labels = batch.input_ids
+    assert batch["labels"] is batch["input_ids"]
+
+
 def test_fields_follow_their_windows(tok):
     samples = [
         {"text": list("abc"), "label": [1, 2, 3], "id": "x", "n": 7},
@@ -61,6 +82,7 @@ def test_fields_follow_their_windows(tok):
         ([("a", 1), ("b",)], TypeError, "sample 1"),
         ([("a", 1), (None, 1)], TypeError, "row 1"),
         ([(["a", "b"], [1])], ValueError, "2 words, but 1 labels"),
+        ("one text", TypeError, "batch_size"),
         ([{"text": "a", "extra": None}], TypeError, "'extra'"),
     ],
 )
@@ -87,6 +109,11 @@ def test_split_mode(whole_batches, where):
         batch = collate.finish(pickle.loads(pickle.dumps(collate(samples))))
         assert batch.input_ids.device.type == batch.labels.device.type == where["device"]
         assert as_lists(batch) == expected
+
+
+def test_only_its_own_collator_finishes_a_batch(tok):
+    with pytest.raises(ValueError, match="another tokenizer"):
+        lt.Collator(small(), split=True).finish(lt.Collator(tok, split=True)(["a"]))
 
 
 class Watched:

@@ -142,6 +142,14 @@ def test_keywords_win_then_the_config_then_tokenizer_json(folder):
         lowercases(do_lower_case=True)
 
 
+def test_the_configs_tokens_win_in_the_template(folder):
+    edit(folder / "tokenizer_config.json", cls_token="[MASK]")
+    assert lt.BertTokenizer.from_pretrained(folder).encode_to_ids("") == [
+        IDS["[MASK]"],
+        IDS["[SEP]"],
+    ]
+
+
 def test_an_old_checkpoint(tmp_path):
     from transformers import AutoTokenizer
 

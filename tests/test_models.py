@@ -81,6 +81,19 @@ def test_saved_checkpoints_load_here_and_in_transformers(tmp_path, name):
     assert again.added_tokens == tok.added_tokens
 
 
+def test_added_tokens_under_a_template_that_trims_offsets():
+    from transformers import AddedToken, AutoTokenizer
+
+    tokens = [("<a>", {"rstrip": True, "normalized": False}), (" foo", {}), ("Bär ", {})]
+    oracle = AutoTokenizer.from_pretrained(hub_folder(MPNET))
+    oracle.add_tokens([AddedToken(content, **flags) for content, flags in tokens])
+    tok = pretrained(MPNET).with_added_tokens(
+        lt.AddedToken(content, **flags) for content, flags in tokens
+    )
+    ours, _ = assert_same(tok, oracle, ["<a> foo", "x foo BÄR x"], return_offsets_mapping=True)
+    assert tok.decode_batch(ours.input_ids) == oracle.batch_decode(ours.input_ids)
+
+
 def test_reported_faults(where):
     for case in FAULTS:
         tok, expected = pretrained(case["model"], **where), case["expected"]

@@ -181,6 +181,7 @@ def test_checkpoint(name):
         == as_lists(next(tok.stream(SENTENCES)))
         == as_lists(tok(SENTENCES))
     )
+    assert tok.as_transformers().all_special_ids == oracle.all_special_ids
     assert "▁don" in ours._repr_html_()
 
 
@@ -195,6 +196,11 @@ def test_a_checkpoint_with_only_a_model_file(tmp_path, name):
     tok = lt.SentencePieceTokenizer.from_pretrained(tmp_path, device="cpu")
     assert tok.vocabulary == pretrained(name).vocabulary
     assert as_lists(tok(SENTENCES, SENTENCES)) == as_lists(pretrained(name)(SENTENCES, SENTENCES))
+
+
+def test_a_piece_that_is_made_special_still_matches_inside_words():
+    tok = pretrained(T5).with_added_tokens([lt.AddedToken("?", special=True, single_word=True)])
+    assert tok.encode_to_ids("why?") == pretrained(T5).encode_to_ids("why?")
 
 
 def test_added_tokens_and_saving(tmp_path):

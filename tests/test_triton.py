@@ -1,6 +1,8 @@
 """The CUDA path's own concerns. Its results are tested beside the CPU's, through `where`."""
 
+import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 
@@ -9,7 +11,7 @@ import torch
 from support import PIECES, as_lists, small
 
 import lodestar_torch as lt
-from lodestar_torch.match import choice
+from lodestar_torch.batch import route
 
 pytest.importorskip("triton")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -56,20 +58,36 @@ def test_triton_on_the_cpu_needs_the_interpreter(monkeypatch):
 
 
 def test_without_a_working_triton_auto_warns_once_and_triton_raises(monkeypatch):
-    monkeypatch.setattr(choice, "_triton_failure", lambda device: OSError("no C compiler"))
+    monkeypatch.setattr(route, "_triton_failure", lambda device: OSError("no C compiler"))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     device = torch.device("cuda", 99)
     with pytest.warns(UserWarning, match="no C compiler") as caught:
-        routes = [choice.choose_route("auto", device) for _ in range(2)]
+        routes = [route.choose_route("auto", device) for _ in range(2)]
     assert (routes, len(caught)) == ([(device, False)] * 2, 1)
     with pytest.raises(RuntimeError, match="no C compiler"):
-        choice.choose_route("triton", device)
+        route.choose_route("triton", device)
 
 
 def test_the_default_device():
     tok = lt.BertTokenizer.create(lt.WordPieceVocabulary(PIECES))
     expected = ("cuda", "triton") if torch.cuda.is_available() else ("cpu", "cpu")
     assert (tok("a").input_ids.device.type, tok.matcher) == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_loading_asks_nothing_of_cuda_and_a_forked_child_keeps_off_it(monkeypatch):
+    asked = []
+    monkeypatch.setattr(route, "_default", None)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: asked.append(True) or True)
+    tok = pickle.loads(pickle.dumps(small({"device": None})))
+    assert not asked
+    assert tok.device.type == "cuda"
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(not tok("a").input_ids.is_cpu)
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0
 
 
 def test_running_out_of_device_memory_is_explained_and_survived(where, monkeypatch):

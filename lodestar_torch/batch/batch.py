@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from ..jit.memory import Int32s, Ints
+from ..jit.memory import Int32s, Int64s, Ints
 from .layout import ABSENT
 
 
@@ -34,6 +34,8 @@ class Batch(dict[str, Any]):
 
     alignment: Alignment | None = None
     indices: torch.Tensor | None = None  # from `stream`: each row's place among the texts
+    _planes: torch.Tensor | None = None
+    _samples: Int64s | None = None  # `overflow_to_sample_mapping`, on the CPU
     _maker: int = 0  # the key of the tokenizer that made it, for the notebook display
 
     def __getattr__(self, name: str) -> Any:
@@ -41,6 +43,14 @@ class Batch(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(f"this batch has no {name!r}, only {', '.join(self)}") from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        (vars(self) if name in Batch.__annotations__ else self)[name] = value
+
+    def hold_planes(self, names: list[str], planes: torch.Tensor) -> None:
+        """Sets several tensors from one; not as views, which autograd would see change together."""
+        self.update(zip(names, (plane.data for plane in planes.unbind()), strict=False))
+        self._planes = planes
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """A new batch, with `Tensor.to` applied to every tensor."""
@@ -53,23 +63,26 @@ class Batch(dict[str, Any]):
         return self._mapped(lambda tensor: tensor)
 
     def _mapped(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Self:
-        batch = type(self)(
-            {k: change(v) if isinstance(v, torch.Tensor) else v for k, v in self.items()}
-        )
-        vars(batch).update(vars(self))
+        batch = type(self)({name: map_tensors(change, value) for name, value in self.items()})
+        vars(batch).update(vars(self), _planes=None)
         return batch
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Tensors that are the planes of one go as that one: between processes, each costs."""
+        """Tensors that are still the planes of one go as that one, to cross processes cheaply."""
         fields, names = dict(self), []
-        whole = getattr(self.get("input_ids"), "_base", None)
-        if whole is not None and whole.dim() == 3:
-            for name, plane in zip(self, whole, strict=False):
-                if not (isinstance(self[name], torch.Tensor) and self[name].is_set_to(plane)):
-                    break
-                names.append(name)
-                del fields[name]
-        return _rebuild, (names, whole if names else (), fields), vars(self)
+        for name, plane in zip(
+            self, () if self._planes is None else self._planes.unbind(), strict=False
+        ):
+            if not (isinstance(self[name], torch.Tensor) and self[name].is_set_to(plane)):
+                break
+            names.append(name)
+            del fields[name]
+        return _rebuild, (
+            names,
+            self._planes if names else None,
+            fields,
+            vars(self) | {"_planes": None},
+        )
 
     def _repr_html_(self) -> str | None:
         from ..integrations.display import batch_html
@@ -130,5 +143,21 @@ class Batch(dict[str, Any]):
         )
 
 
-def _rebuild(names: list[str], planes: Any, fields: dict[str, Any]) -> Batch:
-    return Batch(zip(names, planes, strict=False), **fields)
+def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    """Reaches into the dicts and lists that collating makes."""
+    if isinstance(value, dict):
+        return {key: map_tensors(change, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_tensors(change, item) for item in value]
+    return change(value) if isinstance(value, torch.Tensor) else value
+
+
+def _rebuild(
+    names: list[str], planes: torch.Tensor | None, fields: dict[str, Any], state: dict[str, Any]
+) -> Batch:
+    batch = Batch()
+    vars(batch).update(state)
+    if planes is not None:
+        batch.hold_planes(names, planes)
+    batch.update(fields)
+    return batch

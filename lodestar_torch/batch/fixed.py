@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import torch
 
-from ..match.choice import CPU
 from . import output
 from .batch import Batch
 from .fill import IDS
-from .layout import PADDING
+from .layout import ABSENT, PADDING
 from .request import Keywords, Request
+from .route import CPU
 from .shares import Share, give_back
 
 _NAMES = ("input_ids", "attention_mask", "token_type_ids", "special_tokens_mask")
@@ -71,6 +71,11 @@ def write_into(out: Mapping[str, torch.Tensor], request: Request, shares: list[S
         out[name][rows:] = int(column[PADDING])  # also tells autograd that the tensor has changed
     batch = Batch(out)
     if request.aligned:
-        batch.alignment = output.align(request, shares, (rows, width), width)
+        batch.alignment = alignment = output.align(request, shares, (capacity, width), width)
+        alignment.offsets[rows:], alignment.word_ids[rows:], alignment.sequence_ids[rows:] = (
+            0,
+            ABSENT,
+            ABSENT,
+        )
     give_back(shares, rows * (width + 1))
     return batch

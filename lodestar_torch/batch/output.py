@@ -1,5 +1,6 @@
 """Turns planned rows into the tensors that the caller gets."""
 
+import operator
 import warnings
 from itertools import accumulate
 from typing import Any
@@ -9,14 +10,15 @@ import torch
 
 from ..jit.memory import Int64s, Ints
 from ..jit.threads import run_all
-from ..match.choice import CPU
 from .batch import Alignment, Batch, Ragged
 from .fill import IDS, OFFSETS, RAGGED, WORD_IDS, fill_columns
 from .pipeline import explaining_memory, too_many_positions
 from .plan import list_rows
 from .request import Request
+from .route import CPU
 from .shares import Share, give_back
 
+_ROWS = operator.attrgetter("rows")
 _CALLERS_LINE = 5  # measure, padded, the tokenizer's `_batch` and `__call__`, then the caller
 
 
@@ -77,27 +79,43 @@ def _fill_share(arguments: tuple[Any, ...]) -> None:
     fill_columns(*arguments)
 
 
+def deliver(array: Ints, device: torch.device) -> torch.Tensor:
+    """To CUDA by way of pinned memory, so that the caller does not wait for the device."""
+    tensor = torch.from_numpy(array)
+    if device is CPU:
+        return tensor
+    with explaining_memory(device):
+        return (
+            tensor.pin_memory().to(device, non_blocking=True)
+            if device.type == "cuda"
+            else tensor.to(device)
+        )
+
+
 def planes(
     request: Request, shares: list[Share], shape: tuple[int, ...], width: int, device: torch.device
 ) -> torch.Tensor:
     """The first `shape[0]` columns, as one tensor."""
+    ids, pinned = shares[0].device_ids, device.type == "cuda"
     with explaining_memory(device):
-        return _planes(request, shares, shape, width, device)
-
-
-def _planes(
-    request: Request, shares: list[Share], shape: tuple[int, ...], width: int, device: torch.device
-) -> torch.Tensor:
-    if (ids := shares[0].device_ids) is not None:
+        if ids is None:
+            out = torch.empty(shape, dtype=request.dtype, device=CPU, pin_memory=pinned)
+            fill(request, shares, width, IDS, 0, shape[0], out.numpy())
+            return out.to(device, non_blocking=pinned)
         from . import triton_fill
 
         out = torch.empty(shape, dtype=request.dtype, device=ids.device)
         triton_fill.fill(request.layout, shares[0].plan, ids, width, [out])
         return out
-    pinned = device.type == "cuda"
-    out = torch.empty(shape, dtype=request.dtype, device=CPU, pin_memory=pinned)
-    fill(request, shares, width, IDS, 0, shape[0], out.numpy())
-    return out.to(device, non_blocking=pinned)
+
+
+def _on_cpu(request: Request, shares: list[Share], shape: tuple[int, ...], width: int) -> Ints:
+    """Like `planes`, as an array, which is quicker to make and to slice."""
+    if shares[0].device_ids is not None:
+        return planes(request, shares, shape, width, CPU).cpu().numpy()
+    array = np.empty(shape, request.numpy_dtype)
+    fill(request, shares, width, IDS, 0, shape[0], array)
+    return array
 
 
 def align(request: Request, shares: list[Share], shape: tuple[int, ...], width: int) -> Alignment:
@@ -109,7 +127,7 @@ def align(request: Request, shares: list[Share], shape: tuple[int, ...], width: 
 
 
 def bounds_and_samples(request: Request, shares: list[Share]) -> tuple[Int64s, Int64s]:
-    rows, first = sum(share.rows for share in shares), 0
+    rows, first = sum(map(_ROWS, shares)), 0
     bounds, samples = np.zeros(rows + 1, np.int64), np.empty(rows, np.int64)
     for share in shares:
         list_rows(request.layout, share.plan, bounds, samples, first)
@@ -122,48 +140,46 @@ def padded(
 ) -> Batch:
     rows, width = measure(request, shares)
     shape, batch = (len(request.names), rows, width), Batch()
-    if device is CPU and shares[0].device_ids is None and not one_storage:
-        array = np.empty(shape, request.numpy_dtype)  # quicker to make and to slice than a tensor
-        fill(request, shares, width, IDS, 0, shape[0], array)
-        for i, name in enumerate(request.names):
-            batch[name] = torch.from_numpy(array[i])
+    if device is CPU:
+        array = _on_cpu(request, shares, shape, width)
+        if one_storage:
+            batch.hold_planes(request.names, torch.from_numpy(array))
+        else:
+            for i, name in enumerate(request.names):
+                batch[name] = torch.from_numpy(array[i])
     else:
-        batch.update(zip(request.names, planes(request, shares, shape, width, device), strict=True))
+        batch.hold_planes(request.names, planes(request, shares, shape, width, device))
     if request.aligned:
-        batch.alignment = align(request, shares, (rows, width), width)
+        batch.alignment = alignment = align(request, shares, (rows, width), width)
         if request.keywords.return_offsets_mapping:
-            batch["offset_mapping"] = torch.from_numpy(batch.alignment.offsets).to(device)
+            batch["offset_mapping"] = deliver(alignment.offsets, device)
     if request.overflow:
-        batch["overflow_to_sample_mapping"] = torch.from_numpy(
-            bounds_and_samples(request, shares)[1]
-        ).to(device, request.dtype)
+        batch._samples = samples = bounds_and_samples(request, shares)[1]
+        batch["overflow_to_sample_mapping"] = deliver(samples.astype(request.numpy_dtype), device)
     give_back(shares, rows * (width + 1))
     return batch
 
 
 def ragged(request: Request, shares: list[Share], device: torch.device) -> Ragged:
     bounds, _ = bounds_and_samples(request, shares)
-    [ids] = planes(request, shares, (1, int(bounds[-1])), RAGGED, device)
-    give_back(shares, len(ids) + len(bounds))
-    return Ragged(ids, torch.from_numpy(bounds).to(device))
+    shape = (1, int(bounds[-1]))
+    if device is CPU:
+        ids = torch.from_numpy(_on_cpu(request, shares, shape, RAGGED)[0])
+    else:
+        ids = planes(request, shares, shape, RAGGED, device)[0]
+    give_back(shares, shape[1] + len(bounds))
+    return Ragged(ids, deliver(bounds, device))
 
 
 def counts(request: Request, shares: list[Share]) -> Int64s:
     bounds, _ = bounds_and_samples(request, shares)
     give_back(shares, int(bounds[-1]) + len(bounds))
-    return np.diff(bounds)
+    return bounds[1:] - bounds[:-1]
 
 
 def one_row(request: Request, shares: list[Share]) -> tuple[Ints, Alignment | None]:
     """A single text's ids on the CPU, and its alignment if the request has one."""
-    [share] = shares
-    shape = (share.longest,)
-    if share.device_ids is None:
-        ids = np.empty(shape, np.int64)
-        fill(request, shares, RAGGED, IDS, 0, 1, ids)
-    else:
-        [on_device] = planes(request, shares, (1, *shape), RAGGED, CPU)
-        ids = on_device.cpu().numpy()
-    alignment = align(request, shares, shape, RAGGED) if request.aligned else None
+    ids = _on_cpu(request, shares, (1, shares[0].longest), RAGGED)[0]
+    alignment = align(request, shares, ids.shape, RAGGED) if request.aligned else None
     give_back(shares, len(ids))
     return ids, alignment

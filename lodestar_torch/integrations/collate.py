@@ -10,10 +10,11 @@ import torch
 from torch.utils.data import default_collate
 
 from ..batch import output
-from ..batch.batch import Batch
+from ..batch.batch import Batch, map_tensors
 from ..batch.pipeline import match_words, pack_words
 from ..batch.request import Keywords, keywords_from
-from ..match.choice import ON_CPU, Device, in_loader_worker
+from ..batch.route import ON_CPU, Device, in_loader_worker
+from ..jit.memory import Int64s
 from ..text.inputs import Inputs, gather
 from ..text.parcel import Parcel
 from ..tokenizers.base import Tokenizer
@@ -29,6 +30,7 @@ class PackedBatch:
     shape: Inputs
     fields: dict[str, Any]
     word_labels: Any
+    maker: int
 
     def pin_memory(self) -> Self:
         words = self.words._replace(memory=self.words.memory.pin_memory())
@@ -87,22 +89,18 @@ class Collator:
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         texts, text_pair, fields = self._columns(samples)
-        is_split = (
-            bool(texts)
-            and not isinstance(texts[0], str)
-            and hasattr(texts[0], "__len__")
-            and not isinstance(texts[0], bytes)
-        )
-        inputs = gather(texts, text_pair, is_split or self._keywords.is_split_into_words)
-        word_labels = None
-        if is_split and "labels" in fields and np.ndim(fields["labels"][0]) == 1:
+        labels, word_labels = fields.get("labels"), None
+        has_label_lists = labels is not None and _is_sequence(labels[0])
+        is_split = self._is_split(texts, has_label_lists)
+        inputs = gather(texts, text_pair, is_split)
+        if is_split and has_label_lists:
             word_labels = _flat_word_labels(fields.pop("labels"), texts)
         fields = {name: _collate(name, values) for name, values in fields.items()}
 
         tok, keywords = self.tokenizer, self._keywords_for(inputs)
         if self._packs:
             words = pack_words(tok._encoder, inputs, tok._request(inputs.texts_per_row, keywords))
-            return PackedBatch(words, inputs.without_strings(), fields, word_labels)
+            return PackedBatch(words, inputs.without_strings(), fields, word_labels, self._maker)
         on_cpu = self._device is None or self._split or in_loader_worker()
         route = ON_CPU if on_cpu else tok._route(self._device)
         return self._with_fields(
@@ -114,6 +112,10 @@ class Collator:
         tok, route = self.tokenizer, self.tokenizer._route(self._device)
         if isinstance(packed, Batch):  # a model with no word stage has done it all in the worker
             return packed.to(route.device, non_blocking=route.device.type == "cuda")
+        if packed.maker != self._maker:
+            raise ValueError(
+                "this batch was packed for another tokenizer; finish it with its own Collator"
+            )
         request = tok._request(packed.shape.texts_per_row, self._keywords_for(packed.shape))
         shares = match_words(
             tok._encoder,
@@ -126,6 +128,14 @@ class Collator:
             output.padded(request, shares, route.device), packed.fields, packed.word_labels
         )
 
+    def _is_split(self, texts: list[Any], has_label_lists: bool) -> bool:
+        if not texts or not _is_sequence(texts[0]):
+            if texts and self._keywords.is_split_into_words:
+                raise TypeError(f"sample 0 must hold a list of words, but holds {texts[0]!r}")
+            return False
+        are_pairs = all(isinstance(text, tuple) and len(text) == 2 for text in texts)
+        return self._keywords.is_split_into_words or has_label_lists or not are_pairs
+
     def _keywords_for(self, inputs: Inputs) -> Keywords:
         return (
             self._keywords
@@ -137,6 +147,8 @@ class Collator:
         self, samples: Sequence[Any]
     ) -> tuple[list[Any], list[Any] | None, dict[str, list[Any]]]:
         """The texts, the second texts, and every other field."""
+        if isinstance(samples, str | Mapping):
+            raise TypeError("Collator takes a list of samples; give the DataLoader a batch_size")
         first = samples[0] if len(samples) else ""
         if isinstance(first, Mapping):
             wanted = [self._text_key, *filter(None, [self._text_pair_key]), *first]
@@ -179,9 +191,8 @@ class Collator:
         return texts, seconds[0] if seconds else None, {"labels": labels}
 
     def _with_fields(self, batch: Batch, fields: dict[str, Any], word_labels: Any) -> Batch:
-        device, samples = batch["input_ids"].device, batch.get("overflow_to_sample_mapping")
+        device, samples = batch["input_ids"].device, batch._samples
         if samples is not None:
-            samples = samples.cpu()
             fields = {name: _repeated(value, samples) for name, value in fields.items()}
         if word_labels is not None:
             fields = {**fields, "labels": self._piece_labels(batch, word_labels, samples)}
@@ -190,25 +201,25 @@ class Collator:
                 raise ValueError(
                     f"the samples have a field {name!r}, which the tokenizer also makes; remove it"
                 )
-            batch[name] = (
-                value.to(device, non_blocking=device.type == "cuda")
-                if isinstance(value, torch.Tensor)
-                else value
+            batch[name] = map_tensors(
+                lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), value
             )
         batch._maker = self._maker
         return batch
 
-    def _piece_labels(
-        self, batch: Batch, word_labels: Any, samples: torch.Tensor | None
-    ) -> torch.Tensor:
+    def _piece_labels(self, batch: Batch, word_labels: Any, samples: Int64s | None) -> torch.Tensor:
         (labels, firsts), (_, word_ids, sequence_ids) = word_labels, batch._aligned()
         labelled = sequence_ids == 0
         if not self._label_all_pieces:
             labelled[:, 1:] &= word_ids[:, 1:] != word_ids[:, :-1]
-        firsts = firsts if samples is None else firsts[samples.numpy()]
+        firsts = firsts if samples is None else firsts[samples]
         aligned = np.full(word_ids.shape, IGNORED_LABEL, labels.dtype)
         aligned[labelled] = labels[(firsts[:, None] + word_ids)[labelled]]
         return torch.from_numpy(aligned)
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _flat_word_labels(labels: list[Any], sentences: list[Any]) -> tuple[Any, Any]:
@@ -226,12 +237,15 @@ def _flat_word_labels(labels: list[Any], sentences: list[Any]) -> tuple[Any, Any
 
 def _collate(name: str, values: list[Any]) -> Any:
     try:
+        # Torch would transpose lists and make floats double, and no loss takes either.
+        if name == "labels" and isinstance(values[0], list | tuple | float):
+            return torch.tensor(values)
         return default_collate(values)
-    except (TypeError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"the field {name!r} cannot be collated: {error}") from error
 
 
-def _repeated(value: Any, samples: torch.Tensor) -> Any:
+def _repeated(value: Any, samples: Int64s) -> Any:
     """A collated field, with a sample's value once for each of its windows."""
     if isinstance(value, torch.Tensor):
         return value[samples]

@@ -14,8 +14,8 @@ import torch
 from ..batch import output
 from ..batch.batch import Batch
 from ..batch.request import Keywords, keywords_from, whole_number
+from ..batch.route import ON_CPU, Device, Route
 from ..jit.memory import Int64s
-from ..match.choice import ON_CPU, Device, Route
 from ..text.inputs import Inputs, check_collection, gather
 from ..tokenizers.engine import Engine
 
@@ -129,9 +129,9 @@ class _Batcher:
 
     def _batch(self, rows: list[Any], indices: Int64s) -> Batch:
         batch = self._tok._batch(self._inputs(rows, int(indices[0])), self._keywords, self._route)
-        if self._keywords.return_overflowing_tokens:
-            indices = indices[batch["overflow_to_sample_mapping"].cpu().numpy()]
-        batch.indices = torch.from_numpy(indices)
+        batch.indices = torch.from_numpy(
+            indices if batch._samples is None else indices[batch._samples]
+        )
         return batch
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import torch
 import transformers
@@ -19,7 +19,7 @@ from ..batch import output
 from ..batch.layout import ABSENT
 from ..batch.lists import as_lists, flat_columns
 from ..batch.request import Keywords
-from ..match.choice import CPU, ON_CPU
+from ..batch.route import CPU, ON_CPU
 from ..text.inputs import Inputs, gather
 from ..tokenizers.base import Tokenizer
 from ..tokenizers.lookup import tidy
@@ -28,6 +28,15 @@ from ..vocab.added import AddedToken
 from ..vocab.checkpoint import FLAGS
 from ..vocab.save import write_files
 from .encodings import LazyEncodings, RowEncoding
+
+_KEY_ORDER = (
+    "input_ids",
+    "token_type_ids",
+    "attention_mask",
+    "special_tokens_mask",
+    "offset_mapping",
+    "overflow_to_sample_mapping",
+)
 
 logger = logging.get_logger("transformers.lodestar_torch")
 
@@ -46,11 +55,17 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             truncation_side=spec.rows.truncation_side,
             clean_up_tokenization_spaces=spec.tidies_text,
             split_special_tokens=not spec.find_special,
-            extra_special_tokens=[
-                token for token in tokenizer.special_tokens if token not in spec.roles.values()
-            ],
+            extra_special_tokens=list(spec.extras),
             **spec.roles,
         )
+
+    @classmethod
+    def from_pretrained(cls, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("load a lodestar_torch tokenizer, and call its as_transformers()")
+
+    @property
+    def do_lower_case(self) -> bool:
+        return getattr(self.tokenizer, "lower_case_before_tokenization", False)
 
     def install(self, model: Any) -> None:
         """See `Tokenizer.install`."""
@@ -163,6 +178,8 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
                 "push_to_hub and filename_prefix are not supported; "
                 "save to a folder and upload that"
             )
+        if self.chat_template is not None:
+            raise ValueError("a chat_template cannot be saved with this tokenizer")
         tok = self.tokenizer
         rows = replace(
             tok._spec.rows,
@@ -177,6 +194,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             tok._spec,
             rows=rows,
             roles=self.special_tokens_map,
+            extras=tuple(self.extra_special_tokens),
             tidies_text=self.clean_up_tokenization_spaces,
             find_special=not self.split_special_tokens,
         )
@@ -256,6 +274,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             data, return_tensors = dict(output.padded(request, shares, CPU)), None
         else:
             data = as_lists(request, shares)
+        data = {name: data[name] for name in _KEY_ORDER if name in data}
         count = len(data["input_ids"])
         if return_length:
             lengths = list(map(len, data["input_ids"]))

@@ -67,13 +67,13 @@ class Buffer(Generic[Item]):
         self._cells[SIZE] = size
 
     def view(self) -> NDArray[Item]:
-        """The items, in place: valid only until a kernel next changes the buffer."""
+        """The items, in place: valid until a kernel next changes the buffer."""
         if not self.size:
             return np.empty(0, self._dtype)
         memory = ctypes.c_char * (self._cells[CAPACITY] * self._dtype.itemsize)
-        return np.frombuffer(
-            memoryview(memory.from_address(self._cells[ADDRESS])), self._dtype, self.size
-        )
+        in_place = memory.from_address(self._cells[ADDRESS])
+        in_place.owner = self  # type: ignore[attr-defined]
+        return np.frombuffer(memoryview(in_place), self._dtype, self.size)
 
     def __del__(self, free: Any = _free, address: int = ADDRESS) -> None:
         free(self._cells[address])  # bound as defaults: globals are gone at interpreter exit

@@ -77,6 +77,18 @@ def append(code: Code, buffer: BufferCode, *values: ir.Value) -> None:
 
 
 @primitive(types.none)
+def assign(code: Code, buffer: BufferCode, source: SpanCode) -> None:
+    """Makes a buffer a copy of a span with the same type of item."""
+    size = code.cell(buffer.cells, SIZE)
+    code.builder.store(i64(0), size)
+    target = SpanCode(code, SpanType(buffer.item), reserve(code, buffer, source.length))
+    cgutils.raw_memcpy(
+        code.builder, target.address, source.address, source.length, source.item_size
+    )
+    code.builder.store(source.length, size)
+
+
+@primitive(types.none)
 def clear(code: Code, *buffers: BufferCode) -> None:
     b = code.builder
     for buffer in buffers:

@@ -1,23 +1,19 @@
 """Gives each token its offsets and its word's number, from what either matcher found."""
 
 from ..jit.compile import entry, kernel
-from ..jit.memory import Int32s, Int64s
+from ..jit.memory import Int32s
 from ..jit.spans import items, reserve
+from ..text.words import Words
 from .tokens import Tokens
 
 
 @kernel
 def align(
-    sizes: Int32s,
-    prefix_size: int,
-    starts: Int32s,
-    ends: Int32s,
-    text_ends: Int64s,
-    origins: Int32s,
-    token_ends: Int32s,
-    tokens: Tokens,
+    sizes: Int32s, prefix_size: int, words: Words, token_ends: Int32s, tokens: Tokens
 ) -> None:
     """Covers the ids that have none yet. `token_ends` counts, from there, up to each word's end."""
+    starts, ends, origins = items(words.starts), items(words.ends), items(words.origins)
+    text_ends = items(words.text_ends)
     ids, first = items(tokens.ids), tokens.word_ids.size
     offsets = reserve(tokens.offsets, 2 * (len(ids) - first))
     word_ids = reserve(tokens.word_ids, len(ids) - first)
@@ -39,14 +35,7 @@ def align(
 
 
 @entry
-def align_packed(
-    sizes: Int32s,
-    prefix_size: int,
-    starts: Int32s,
-    ends: Int32s,
-    text_ends: Int64s,
-    origins: Int32s,
-    token_ends: Int32s,
-    tokens: Tokens,
+def align_matched(
+    sizes: Int32s, prefix_size: int, words: Words, token_ends: Int32s, tokens: Tokens
 ) -> None:
-    align(sizes, prefix_size, starts, ends, text_ends, origins, token_ends, tokens)
+    align(sizes, prefix_size, words, token_ends, tokens)

@@ -18,8 +18,8 @@ from .pieces import Pieces
 from .tokens import Tokens, start_tokens
 
 _PACKED_BYTES = 1 << 13  # text is packed and matched in turns, so that it stays in the L1 cache
-_GROUP = 2048  # words whose memo slots are fetched together
-_AHEAD = 32
+_GROUP = 2048  # words whose keys are made together
+_AHEAD = 32  # how many words early a memo slot is fetched
 
 
 class Workspace(Struct):
@@ -102,15 +102,9 @@ def _match_group(
 
 
 @kernel
-def _match(
-    work: Workspace,
-    text: Bytes,
-    starts: Int32s,
-    ends: Int32s,
-    text_ends: Int64s,
-    origins: Int32s,
-    tokens: Tokens,
-) -> None:
+def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None:
+    text, text_ends = reserve(words.text, SLACK), items(words.text_ends)
+    starts, ends = items(words.starts), items(words.ends)
     known = tokens.ids.size
     ids = reserve(tokens.ids, len(text) + SLOT_IDS)  # a piece takes a byte at least
     ids, count = part(ids, known, len(ids)), 0
@@ -124,10 +118,8 @@ def _match(
     tokens.ids.size = known + count
     for i in range(len(text_ends)):
         append(tokens.bounds, known + (token_ends[text_ends[i] - 1] if text_ends[i] else 0))
-    if len(origins):
-        align(
-            work.piece_sizes, work.prefix_size, starts, ends, text_ends, origins, token_ends, tokens
-        )
+    if aligned:
+        align(work.piece_sizes, work.prefix_size, words, token_ends, tokens)
     clear(work.token_ends)
 
 
@@ -140,31 +132,14 @@ def _encode(
     start_tokens(tokens)
     while words.index < last:
         pack_some(rules, texts, words, last, _PACKED_BYTES)
-        text, origins = reserve(words.text, SLACK), reserve(words.origins, SLACK * texts.aligned)
-        _match(
-            work,
-            text,
-            items(words.starts),
-            items(words.ends),
-            items(words.text_ends),
-            origins,
-            tokens,
-        )
+        _match(work, words, texts.aligned, tokens)
         empty(words)
 
 
 @entry
-def _match_packed(
-    work: Workspace,
-    text: Bytes,
-    starts: Int32s,
-    ends: Int32s,
-    text_ends: Int64s,
-    origins: Int32s,
-    tokens: Tokens,
-) -> None:
+def _match_packed(work: Workspace, words: Words, tokens: Tokens) -> None:
     start_tokens(tokens)
-    _match(work, text, starts, ends, text_ends, origins, tokens)
+    _match(work, words, words.origins.size > 0, tokens)
 
 
 class CpuMatcher:
@@ -182,7 +157,7 @@ class CpuMatcher:
 
     def match(self, words: PackedWords, tokens: Tokens) -> None:
         work = self._borrow()
-        _match_packed(work, *words, tokens)
+        _match_packed(work, words.as_words(), tokens)
         self._idle.append(work)
 
     def _borrow(self) -> Workspace:
@@ -204,5 +179,6 @@ class CpuMatcher:
             homes=np.zeros(_GROUP + _AHEAD, np.int32),
             words=Words(),
         )
-        _match_packed(work, *pieces.whole_words(), Tokens())
+        # Matching the vocabulary's own words fills the memo with them.
+        _match_packed(work, pieces.whole_words().as_words(), Tokens())
         return work

@@ -8,7 +8,7 @@ import torch
 
 from ..text.parcel import Parcel
 from . import triton_kernels
-from .align import align_packed
+from .align import align_matched
 from .pieces import Pieces
 from .tokens import Tokens, load_tokens
 
@@ -60,5 +60,7 @@ def match(pieces: Pieces, parcel: Parcel, device: torch.device, tokens: Tokens) 
             return ids
         token_ends = token_bounds.cpu().numpy()
         load_tokens(tokens, text_token_ends, ids[: token_ends[-1]].cpu().numpy())
-    align_packed(pieces.sizes, len(pieces.prefix), *parcel.arrays()[1:], token_ends[1:], tokens)
+    align_matched(
+        pieces.sizes, len(pieces.prefix), parcel.arrays().as_words(), token_ends[1:], tokens
+    )
     return ids

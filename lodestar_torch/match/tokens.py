@@ -4,8 +4,7 @@ import numpy as np
 
 from ..jit.compile import entry, kernel
 from ..jit.memory import Buffer, Int32s, Int64s, Struct
-from ..jit.simd import copy_run
-from ..jit.spans import append, clear, items, reserve
+from ..jit.spans import append, assign, clear, items, reserve
 
 
 class Tokens(Struct):
@@ -30,8 +29,7 @@ def load_tokens(tokens: Tokens, text_ends: Int32s, ids: Int32s) -> None:
     start_tokens(tokens)
     for i in range(len(text_ends)):
         append(tokens.bounds, text_ends[i])
-    copy_run(reserve(tokens.ids, len(ids)), 0, len(ids), ids, 0)
-    tokens.ids.size = len(ids)
+    assign(tokens.ids, ids)
 
 
 @entry

@@ -13,7 +13,7 @@ from ..jit.spans import append, as_chars, clear, items, part, prefetch, reserve
 from ..text.charsmap import Charsmap, Normalized, normalize, put_char
 from ..text.normalize import SPACE
 from ..text.read import CHARS_PER_WORD, NO_LIMIT, Texts, text_at, word_limit
-from ..text.scan import NOT_FOUND, Scanner, find_token, with_stripped_spaces
+from ..text.scan import NOT_FOUND, Scanner, find_token, reported_span, with_stripped_spaces
 from ..text.words import MOST_BYTES, SLACK
 from . import memo as memos
 from .memo import SLOT_IDS, Memo
@@ -244,7 +244,8 @@ def _encode_text(model: Model, work: Workspace, text: Chars, limit: int, tokens:
             _match_all(model, work, tokens)
             if token == NOT_FOUND:
                 return
-            _add_token(work, tokens, scanner.ids[token], start, stop)
+            begin, end = reported_span(scanner, text, start, stop)
+            _add_token(work, tokens, scanner.ids[token], begin, end)
             tokens.next_word_id, last_token_end = tokens.next_word_id + 1, stop
         elif in_stretches:
             _match_whole_words(model, work, new_from, tokens)

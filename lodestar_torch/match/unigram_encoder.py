@@ -39,12 +39,12 @@ class UnigramPieces:
         types, pieces = np.array(vocabulary.types), vocabulary.pieces
         scores = np.array([piece.score for piece in pieces], np.float32)
         lowest = min(scores[types == SentencePieceType.NORMAL], default=0)
+        # An added token that is no ordinary piece is found in the text as it stands, or not at all.
+        found_whole = {i for i in added if i < len(types) and types[i] != SentencePieceType.NORMAL}
         chosen = {
             piece.replace(SPACE_SYMBOL, " ").encode(): i
             for piece, _, i in pieces
-            if vocabulary.is_matchable(i)
-            and " " not in piece
-            and not (i in added and added[i].special)
+            if vocabulary.is_matchable(i) and " " not in piece and i not in found_whole
         }
         self.byte_ids = (
             [chosen.pop(b"<0x%02X>" % byte) for byte in range(256)]

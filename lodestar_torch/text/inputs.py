@@ -51,7 +51,7 @@ class Inputs:
         if isinstance(item, bytes):
             hint = "; decode it first"
         elif isinstance(item, list | tuple) and not word:
-            hint = "; for lists of words, pass is_split_into_words=True"
+            hint = "; lists of words need is_split_into_words=True, and pairs must fill every row"
         raise TypeError(f"{place} must be a str, but is {_describe(item)}{hint}")
 
 

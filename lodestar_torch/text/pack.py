@@ -11,12 +11,12 @@ from ..jit.spans import append, as_chars, clear, item_size, items, part, prefetc
 from .normalize import ENTRY, MOST_BYTES_PER_CHAR, SPACE, first_byte, normalize
 from .read import CHARS_PER_WORD, NO_LIMIT, Texts, text_at, word_limit
 from .rules import Rules
-from .scan import MARKER_SIZE, NOT_FOUND, Scanner, find_token, with_stripped_spaces
+from .scan import MARKER_SIZE, NOT_FOUND, Scanner, find_token, reported_span, with_stripped_spaces
 from .split import split_bert, split_by_class
 from .words import MOST_BYTES, SLACK, Words
 
 STRETCH = 1 << 13  # characters
-_TEXTS_AHEAD = 3
+_TEXTS_AHEAD, _LINES_AHEAD = 3, 7
 
 
 @kernel
@@ -59,7 +59,8 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
             return
         position = stop
         if aligned:
-            origins = items(words.origins)
+            stretch, origins = as_chars(part(items(words.text), begin, end)), items(words.origins)
+            start, stop = reported_span(scanner, stretch, start, stop)
             start, stop = origins[begin + start], origins[begin + stop - 1] + 1
         _add_marker(words, scanner, token, aligned, start, stop)
 
@@ -106,14 +107,16 @@ def _advance(rules: Rules, texts: Texts, words: Words, text: Chars) -> None:
     if position < start:
         _add_stretch(rules, words, part(text, position, start), aligned, shift + position)
     if token != NOT_FOUND:
-        _add_marker(words, scanner, token, aligned, shift + start, shift + stop)
+        begin, end = reported_span(scanner, text, start, stop)
+        _add_marker(words, scanner, token, aligned, shift + begin, shift + end)
         words.last_token_end = stop
     words.position = stop
 
 
 @inline
 def _prefetch_start(text: Chars) -> None:
-    for line in range(1, 7):
+    """Strings lie all over the heap, so the CPU cannot guess which comes next."""
+    for line in range(1, _LINES_AHEAD):
         prefetch(text, line * BLOCK)
 
 
@@ -155,9 +158,7 @@ def pack_some(rules: Rules, texts: Texts, words: Words, last: int, enough_bytes:
 def pack_all(rules: Rules, texts: Texts, words: Words, first: int, last: int) -> None:
     start_packing(words, first)
     pack_some(rules, texts, words, last, NO_LIMIT)
-    text = reserve(words.text, SLACK)
-    fill_run(text, words.text.size, SLACK, 0)
-    if texts.aligned:
-        reserve(words.origins, SLACK)
-        words.origins.size += SLACK
+    fill_run(reserve(words.text, SLACK), words.text.size, SLACK, 0)
+    reserve(words.origins, SLACK * texts.aligned)
     words.text.size += SLACK
+    words.origins.size += SLACK * texts.aligned

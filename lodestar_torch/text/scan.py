@@ -40,6 +40,7 @@ class Scanner(Struct):
     markers: Int64s
     unicode_flags: Bytes
     reads_utf8: bool
+    trims: bool
 
 
 def marker_of(token_id: int) -> bytes:
@@ -77,8 +78,8 @@ def make_scanner(
     leads = sorted({min(ord(pattern[0]), 0xFF) for pattern in tokens})
     flags = [
         _SINGLE_WORD * token.single_word
-        | _LSTRIP * (token.lstrip and not trim)
-        | _RSTRIP * (token.rstrip and not trim)
+        | _LSTRIP * token.lstrip
+        | _RSTRIP * token.rstrip
         | _IGNORED * (token.special and not find_special)
         for _, token in tokens.values()
     ]
@@ -91,6 +92,7 @@ def make_scanner(
         markers=np.frombuffer(markers, np.int64),
         unicode_flags=load_unicode().flags,
         reads_utf8=reads_utf8,
+        trims=trim,
     )
 
 
@@ -176,9 +178,18 @@ def find_token(scanner: Scanner, text: Chars, at: int, stop: int) -> tuple[int, 
 def with_stripped_spaces(
     scanner: Scanner, token: int, text: Chars, begin: int, end: int, floor: int
 ) -> tuple[int, int]:
-    """A token's span once `lstrip` and `rstrip` have widened it, back to `floor` at most."""
+    """A token's span once `lstrip` and `rstrip` have widened it, from the last token's end."""
     if scanner.flags[token] & _LSTRIP:
         begin = _past_spaces(scanner, text, begin, -1, floor)
     if scanner.flags[token] & _RSTRIP:
-        end = _past_spaces(scanner, text, end, 1, len(text))
+        end = _past_spaces(scanner, text, max(end, floor), 1, len(text))
+    return begin, end
+
+
+@kernel
+def reported_span(scanner: Scanner, text: Chars, begin: int, end: int) -> tuple[int, int]:
+    """Some templates keep the whitespace at a token's edges out of its offsets."""
+    inner = _past_spaces(scanner, text, begin, 1, end) if scanner.trims else end
+    if inner < end:
+        return inner, _past_spaces(scanner, text, end, -1, inner)
     return begin, end

@@ -29,7 +29,7 @@ def _read_whole(inputs: Inputs, aligned: bool) -> Texts:
 def _pack(rules: Rules, texts: Texts, first: int, last: int) -> PackedWords:
     words = Words()
     pack_all(rules, texts, words, first, last)
-    return PackedWords.copy_of(words)
+    return PackedWords.of(words)
 
 
 class TextStage:

@@ -10,8 +10,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ..jit.compile import entry
 from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
 from ..jit.simd import BLOCK
+from ..jit.spans import assign
 
 MOST_BYTES = (1 << 31) - 2 * BLOCK  # positions are int32
 SLACK = BLOCK  # bytes after the text that kernels may read
@@ -42,9 +44,25 @@ class PackedWords(NamedTuple):
     origins: Int32s
 
     @classmethod
-    def copy_of(cls, words: Words) -> Self:
-        return cls(*(getattr(words, name).view().copy() for name in cls._fields))
+    def of(cls, words: Words) -> Self:
+        """Views of buffers that no kernel will touch again."""
+        return cls(*(getattr(words, name).view() for name in cls._fields))
+
+    def as_words(self) -> Words:
+        _load(words := Words(), *self)
+        return words
 
     def spans(self) -> Int32s:
         """Each word's start and end in its text. Needs the origins."""
         return np.stack([self.origins[self.starts], self.origins[self.ends - 1] + 1], 1)
+
+
+@entry
+def _load(
+    words: Words, text: Bytes, starts: Int32s, ends: Int32s, text_ends: Int64s, origins: Int32s
+) -> None:
+    assign(words.text, text)
+    assign(words.starts, starts)
+    assign(words.ends, ends)
+    assign(words.text_ends, text_ends)
+    assign(words.origins, origins)

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ..batch.batch import Batch
-from ..match.choice import Device, Matcher
+from ..batch.route import Device, Matcher
 from ..vocab.added import AddedToken, with_added
 from ..vocab.save import write_files
 from .single import SingleText

@@ -12,18 +12,19 @@ from ..batch import fixed, output
 from ..batch.batch import Batch, Ragged
 from ..batch.pipeline import Encoder, encode_on_cpu, encode_with_triton
 from ..batch.request import MAX_POSITIONS, Keywords, Padding, Request, Side, Truncation
-from ..batch.shares import Share
-from ..match.choice import (
+from ..batch.route import (
     CPU,
     ON_CPU,
     Device,
     Matcher,
     Route,
+    as_device,
     check_matcher,
     choose_route,
+    default_device,
     in_loader_worker,
-    resolve_device,
 )
+from ..batch.shares import Share
 from ..text.inputs import Inputs, gather
 from .spec import AnySpec
 
@@ -40,7 +41,7 @@ class Engine(abc.ABC, Generic[AnySpec]):
         self, spec: AnySpec, device: Device = None, matcher: Matcher = "auto", encoder: Any = None
     ) -> None:
         self._spec, self._device_given, self._matcher = spec, device, check_matcher(matcher)
-        self._device = resolve_device(device)
+        self._device = None if device is None else as_device(device)
         self._key = secrets.randbits(62)
         LIVE_TOKENIZERS[self._key] = self
         self._requests: dict[tuple[Any, ...], Request] = {}
@@ -62,7 +63,7 @@ class Engine(abc.ABC, Generic[AnySpec]):
     @property
     def device(self) -> torch.device:
         """Where batches are delivered."""
-        return self._device
+        return CPU if in_loader_worker() else self._device or default_device()
 
     @property
     def matcher(self) -> Literal["cpu", "triton"]:
@@ -76,10 +77,11 @@ class Engine(abc.ABC, Generic[AnySpec]):
 
     def _route(self, device: Device) -> Route:
         if device is not None:
-            return choose_route(self._matcher, resolve_device(device))
-        if (self._device is CPU and self._matcher != "triton") or in_loader_worker():
+            return choose_route(self._matcher, as_device(device))
+        own = self._device or default_device()
+        if (own is CPU and self._matcher != "triton") or in_loader_worker():
             return ON_CPU
-        return choose_route(self._matcher, self._device)
+        return choose_route(self._matcher, own)
 
     def _request(self, texts_per_row: int, keywords: tuple[Any, ...]) -> Request:
         """`keywords` are the fields of `Keywords`; a plain tuple is quicker to make."""
@@ -108,7 +110,7 @@ class Engine(abc.ABC, Generic[AnySpec]):
         batch = output.padded(
             request, self._encode(self._encoder, inputs, request, route), route.device, one_storage
         )
-        batch._maker = self._key
+        batch.__dict__["_maker"] = self._key
         return batch
 
     def __call__(

@@ -48,7 +48,13 @@ class Lookup(Engine[AnySpec]):
         tokens, ids = self._tokens_by_id, range(self.vocabulary_size)
         unused = [i for i in ids if i not in tokens]
         skipped = {False: unused, True: [*unused, *self.special_tokens.values()]}
-        spellings = self._spell([tokens.get(i, "") for i in ids])
+        # As in the oracle, an added token that is found after normalization decodes normalized.
+        normalized = {
+            i: self._encoder.normalize(t.content)
+            for i, t in self._spec.added.items()
+            if t.normalized
+        }
+        spellings = self._spell([normalized.get(i) or tokens.get(i, "") for i in ids])
         return Decoder(*spellings, skipped, tidy if self._spec.tidies_text else None)
 
     @functools.cached_property

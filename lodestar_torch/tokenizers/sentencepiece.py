@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from ..match.choice import Device, Matcher
+from ..batch.route import Device, Matcher
 from ..match.unigram_encoder import UnigramEncoder, UnigramPieces
 from ..vocab.checkpoint import Checkpoint, HubOptions
 from ..vocab.files import LoadLimits, Source, name_of, read_bytes

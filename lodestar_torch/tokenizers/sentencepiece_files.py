@@ -223,7 +223,7 @@ def read_spec(checkpoint: Checkpoint) -> SentencePieceSpec:
         if i >= len(entries):
             entries.append((token.content, 0.0, Type.USER_DEFINED))
             types.append(Type.USER_DEFINED)
-        elif token.special and types[i] == Type.NORMAL:
+        elif token.special and types[i] == Type.NORMAL and entries[i][1] == 0:  # it has no score
             types[i] = Type.USER_DEFINED
     for i in structural:
         types[i] = Type.CONTROL if types[i] != Type.UNKNOWN else types[i]
@@ -243,7 +243,11 @@ def read_spec(checkpoint: Checkpoint) -> SentencePieceSpec:
     spec = replace(
         spec, tokenizer_class=name, find_special=not checkpoint.config.get("split_special_tokens")
     )
-    return read_shared(spec, checkpoint, template, False, roles)
+    spec = read_shared(spec, checkpoint, template, False, roles)
+    if name == _T5 and not spec.extras:
+        sentinels = (f"<extra_id_{i}>" for i in range(checkpoint.config.get("extra_ids", 100)))
+        spec = replace(spec, extras=tuple(token for token in sentinels if token in known))
+    return spec
 
 
 def spec_json(spec: SentencePieceSpec) -> tuple[dict[str, Any], dict[str, Any]]:

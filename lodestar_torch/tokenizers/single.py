@@ -9,8 +9,8 @@ import torch
 from ..batch import output
 from ..batch.batch import Alignment, Span
 from ..batch.request import Keywords, whole_number
+from ..batch.route import ON_CPU, Route
 from ..jit.memory import Ints
-from ..match.choice import ON_CPU, Route
 from ..text.inputs import Inputs, gather
 from .lookup import Lookup
 from .spec import AnySpec

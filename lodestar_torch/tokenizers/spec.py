@@ -23,6 +23,7 @@ class Spec:
     added: Mapping[int, AddedToken]
     rows: RowSettings
     roles: Mapping[str, str]  # by transformers' names, such as "pad_token"
+    extras: tuple[str, ...] = ()  # its `extra_special_tokens`, whose order callers rely on
     find_special: bool = True
     tidies_text: bool = False  # transformers' `clean_up_tokenization_spaces`
     tokenizer_class: str | None = None  # the checkpoint's, to save it under
@@ -71,6 +72,7 @@ def read_shared(
             checkpoint.side("truncation"),
         ),
         roles={**spec.roles, **{role: token for role, token in roles.items() if token in contents}},
+        extras=tuple(token.content for token in checkpoint.extra_special_tokens()),
         tidies_text=bool(checkpoint.config.get("clean_up_tokenization_spaces")),
     )
 
@@ -97,11 +99,7 @@ def checkpoint_files(
         "added_tokens_decoder": {
             str(token_id): vars(token) for token_id, token in sorted(spec.added.items())
         },
-        "extra_special_tokens": [
-            t.content
-            for t in spec.added.values()
-            if t.special and t.content not in spec.roles.values()
-        ],
+        "extra_special_tokens": [token for token in spec.extras if token in contents],
         "clean_up_tokenization_spaces": spec.tidies_text,
         "model_input_names": rows.input_names,
         "model_max_length": rows.model_max_length or int(1e30),

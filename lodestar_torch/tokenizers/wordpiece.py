@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from ..match.choice import Device, Matcher
+from ..batch.route import Device, Matcher
 from ..match.cpu import CpuMatcher
 from ..match.encoder import WordPieceEncoder
 from ..match.pieces import Pieces

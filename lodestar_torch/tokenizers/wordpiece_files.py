@@ -145,16 +145,21 @@ def read_spec(
     ):
         spec = replace(spec, splitter=splitter or Splitter("none"))
     template = checkpoint.template()
-    if is_bert_class and (
-        template is None or {"classification_token", "separator_token"} & keywords.keys()
-    ):
+    ends = [slot.id for slot in template.single.slots] if template else []
+    is_usual = len(ends) == 2 and template in (
+        Template.bert(*ends),
+        Template.roberta(ends[0], ends[1]),
+    )
+    if is_bert_class and (template is None or is_usual):  # the config's tokens win over the file's
         [start], [end] = spec.rows.template.single.before, spec.rows.template.single.after
-        template = (Template.roberta if is_mpnet else Template.bert)(start.id, end.id)
+        template = (
+            Template.roberta if is_mpnet or (template and template.trims_offsets) else Template.bert
+        )(start.id, end.id)
     takes_types = checkpoint.model_config.get("model_type") not in ("distilbert", "mpnet")
     takes_types &= not is_mpnet and tokenizer_class != "DistilBertTokenizer"
     spec = replace(
         spec,
-        decoding=_decoding(checkpoint, options.continuing_subword_prefix, is_bert_class),
+        decoding=_decoding(checkpoint, found["continuing_subword_prefix"], is_bert_class),
         tokenizer_class=tokenizer_class,
     )
     return read_shared(spec, checkpoint, template or Template(), takes_types, roles)

@@ -139,19 +139,22 @@ class Checkpoint:
     def roles(self) -> dict[str, str]:
         return {role: _token(self.config[role]).content for role in ROLES if self.config.get(role)}
 
-    def added_tokens(
-        self, ids: Mapping[str, int], size: int, roles: Mapping[str, str]
-    ) -> dict[int, AddedToken]:
-        """Those the files list, and the special tokens in `roles` that are among `ids`."""
+    def extra_special_tokens(self) -> list[AddedToken]:
         extras = (
             self.config.get("extra_special_tokens")
             or self.config.get("additional_special_tokens")
             or []
         )
-        extras = [
+        return [
             _token(entry, special=True)
             for entry in (extras.values() if isinstance(extras, dict) else extras)
         ]
+
+    def added_tokens(
+        self, ids: Mapping[str, int], size: int, roles: Mapping[str, str]
+    ) -> dict[int, AddedToken]:
+        """Those the files list, and the special tokens in `roles` that are among `ids`."""
+        extras = self.extra_special_tokens()
         special = {*roles.values(), *(token.content for token in extras)}
         listed = {
             int(i): _token(entry)

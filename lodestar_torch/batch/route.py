@@ -5,11 +5,15 @@ import os
 import warnings
 from typing import Literal, NamedTuple, get_args
 
+import numpy as np
 import torch
 
+from ..match.pieces import Pieces
+from ..match.tokens import Tokens
 from ..text.parcel import Parcel
-from .pieces import Pieces
-from .tokens import Tokens
+from ..vocab.template import Frame
+from .layout import Layout, describe_columns
+from .plan import Plan, plan_rows
 
 Matcher = Literal["auto", "cpu", "triton"]
 Device = torch.device | str | int | None
@@ -23,14 +27,34 @@ def check_matcher(matcher: Matcher) -> Matcher:
     return matcher
 
 
+_default: torch.device | None = None
+
+
+def _after_fork() -> None:
+    global _default
+    if _default is not None or torch.cuda.is_initialized():  # then CUDA cannot start in the child
+        _default = CPU
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def in_loader_worker() -> bool:
     return torch.utils.data.get_worker_info() is not None
 
 
-def resolve_device(device: Device) -> torch.device:
-    """None means CUDA if there is one, except in a DataLoader worker, which must not touch it."""
-    if device is None:
-        return torch.device("cuda") if not in_loader_worker() and torch.cuda.is_available() else CPU
+def default_device() -> torch.device:
+    """CUDA if this process can use it. Asked at first use, since even asking starts the driver."""
+    global _default
+    if _default is None:
+        _default = (
+            torch.device("cuda") if not in_loader_worker() and torch.cuda.is_available() else CPU
+        )
+    return _default
+
+
+def as_device(device: torch.device | str | int) -> torch.device:
     try:
         return CPU if (resolved := torch.device(device)).type == "cpu" else resolved
     except RuntimeError as error:
@@ -79,12 +103,20 @@ def _works_or_warn(device: torch.device) -> bool:
 
 @functools.cache
 def _triton_failure(device: torch.device) -> Exception | None:
-    """Matches one word, since a missing C compiler or driver shows only at a launch."""
+    """Makes a batch of one word, since a missing C compiler or driver shows only at a launch."""
     pieces = Pieces({"a": 0}, prefix="##", unknown_id=0, max_chars=1, added_ids=())
+    words = pieces.whole_words()._replace(text_ends=np.ones(1, np.int64))
+    layout = Layout(texts_per_row=1, budget=1, columns=describe_columns(["input_ids"], Frame(), 0))
+    tokens, plan = Tokens(), Plan()
     try:
-        from . import cuda
+        from ..match import cuda
+        from . import triton_fill
 
-        cuda.match(pieces, Parcel.of([pieces.whole_words()], pinned=False), device, Tokens())
+        ids = cuda.match(pieces, Parcel.of([words], pinned=False), device, tokens)
+        plan_rows(layout, tokens, 0, plan)
+        triton_fill.fill(
+            layout, plan, ids, 1, [torch.empty(1, 1, 1, dtype=torch.int64, device=device)]
+        )
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
