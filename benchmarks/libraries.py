@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.utils import disable_progress_bars
 from workloads import T5, XLM_R
 
 Texts = list[str]
@@ -25,8 +26,7 @@ def model_file(model: str, name: str = "tokenizer.json") -> str:
 
 @functools.cache
 def model_folder(model: str) -> str:
-    from huggingface_hub import snapshot_download
-
+    disable_progress_bars()
     return snapshot_download(
         model, allow_patterns=["token*.json", "config.json", "special*.json", "vocab.txt"]
     )
@@ -143,6 +143,8 @@ class LodestarCopying(Library):
     def load(self, model: str) -> None:
         import lodestar_torch as lt
 
+        if self.is_unigram or not torch.cuda.is_available():
+            raise NotImplementedError
         self.tok = lt.BertTokenizer.from_pretrained(model_folder(model), matcher="cpu")
 
     def cuda(self, texts: Texts) -> Any:

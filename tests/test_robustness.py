@@ -123,7 +123,11 @@ def test_extreme_texts_and_scratch_that_shrinks_again(tok, unit, count, pieces):
 
 def test_a_million_rows_leave_nothing_behind(tok):
     rows = ["a b"] * 1_000_000
-    assert tok(rows).input_ids.shape == (len(rows), 4)
+    batch = tok(rows, padding="max_length", max_length=5)
+    assert [tensor.sum(0).tolist() for tensor in batch.values()] == [
+        [len(rows) * value for value in tensor[0].tolist()]
+        for tensor in tok("a b", padding="max_length", max_length=5).values()
+    ]
     assert memory_of(lambda: tok(rows))[1] < 16 * MB
 
 

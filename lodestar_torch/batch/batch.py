@@ -8,6 +8,9 @@ import torch
 from ..jit.memory import Int32s, Int64s, Ints
 from .layout import ABSENT
 
+# Up to this size, a worker's pipe is quicker than a segment of shared memory.
+_MOST_PIPED_BYTES = 1 << 20
+
 
 class Ragged(NamedTuple):
     """Rows without padding: row i is `ids[bounds[i] : bounds[i + 1]]`."""
@@ -77,12 +80,10 @@ class Batch(dict[str, Any]):
                 break
             names.append(name)
             del fields[name]
-        return _rebuild, (
-            names,
-            self._planes if names else None,
-            fields,
-            vars(self) | {"_planes": None},
-        )
+        planes: Any = self._planes if names else None
+        if planes is not None and planes.is_cpu and planes.nbytes <= _MOST_PIPED_BYTES:
+            planes = planes.numpy()
+        return _rebuild, (names, planes, fields, vars(self) | {"_planes": None})
 
     def _repr_html_(self) -> str | None:
         from ..integrations.display import batch_html
@@ -152,12 +153,10 @@ def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
     return change(value) if isinstance(value, torch.Tensor) else value
 
 
-def _rebuild(
-    names: list[str], planes: torch.Tensor | None, fields: dict[str, Any], state: dict[str, Any]
-) -> Batch:
+def _rebuild(names: list[str], planes: Any, fields: dict[str, Any], state: dict[str, Any]) -> Batch:
     batch = Batch()
     vars(batch).update(state)
     if planes is not None:
-        batch.hold_planes(names, planes)
+        batch.hold_planes(names, torch.as_tensor(planes, device=getattr(planes, "device", "cpu")))
     batch.update(fields)
     return batch

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..jit.compile import entry
-from ..jit.cpython import append_list, list_item, list_size, put_item, put_number
+from ..jit.compile import entry, inline
+from ..jit.cpython import append_list, append_repeated, list_item, list_size, put_item, put_number
 from ..jit.memory import Int32s, Int64s
+from ..jit.spans import part
 from . import output
 from .batch import Alignment
 from .fill import IDS, RAGGED
@@ -16,19 +17,34 @@ from .shares import Share, give_back
 
 # Lists share these objects, since making and freeing an int for each token costs far more.
 _NUMBERS = list(range(1 << 15))
+_FLAGS = [[0], [1]]
+
+
+@inline
+def _append_row(values: Int32s, numbers: object, flags: object, rows: object) -> None:
+    varies = 0
+    for i in range(len(values)):
+        varies |= values[i] ^ values[0]
+    if len(values) and not varies and values[0] < 2:  # most masks and type ids
+        append_repeated(rows, list_item(flags, values[0]), len(values))
+        return
+    row, known = append_list(rows, len(values)), list_size(numbers)
+    for i in range(len(values)):
+        if values[i] < known:
+            put_item(row, i, list_item(numbers, values[i]))
+        else:
+            put_number(row, i, values[i])
 
 
 @entry
-def _append_rows(values: Int32s, bounds: Int64s, numbers: object, rows: object) -> None:
-    known = list_size(numbers)
+def _append_columns(
+    columns: Int32s, bounds: Int64s, numbers: object, flags: object, lists: object
+) -> None:
+    size = bounds[len(bounds) - 1]
     for r in range(len(bounds) - 1):
-        row, first = append_list(rows, bounds[r + 1] - bounds[r]), bounds[r]
-        for i in range(bounds[r + 1] - first):
-            value = values[first + i]
-            if value < known:
-                put_item(row, i, list_item(numbers, value))
-            else:
-                put_number(row, i, value)
+        for c in range(list_size(lists)):
+            values = part(columns, c * size + bounds[r], c * size + bounds[r + 1])
+            _append_row(values, numbers, flags, list_item(lists, c))
 
 
 def flat_columns(
@@ -36,7 +52,7 @@ def flat_columns(
 ) -> tuple[Int32s, Int64s, Alignment | None, Int64s]:
     """Each output with its rows end to end, and the rows' bounds, alignment and samples."""
     (bounds, samples), width = output.bounds_and_samples(request, shares), RAGGED
-    lengths = bounds[1:] - bounds[:-1]
+    unpadded = bounds
     if request.pads:
         rows, width = output.measure(request, shares)
         bounds = np.arange(rows + 1) * width
@@ -47,7 +63,7 @@ def flat_columns(
 
     fixed_width = request.least_width + -request.least_width % request.multiple
     if 0 < fixed_width < width:  # unlike a tensor's, these rows need not grow with an uncut one
-        lengths = np.maximum(lengths, fixed_width)
+        lengths = np.maximum(np.diff(unpadded), fixed_width)
         kept = (np.arange(width) < lengths[:, None])[
             :, :: -1 if request.layout.pad_left else 1
         ].ravel()
@@ -58,10 +74,8 @@ def flat_columns(
 
 def as_lists(request: Request, shares: list[Share]) -> dict[str, list[Any]]:
     columns, bounds, alignment, samples = flat_columns(request, shares)
-    lists: dict[str, list[Any]] = {}
-    for i, name in enumerate(request.names):
-        lists[name] = []
-        _append_rows(columns[i], bounds, _NUMBERS, lists[name])
+    lists: dict[str, list[Any]] = {name: [] for name in request.names}
+    _append_columns(columns, bounds, _NUMBERS, _FLAGS, list(lists.values()))
     if alignment is not None:
         spans = list(zip(*alignment.offsets.T.tolist(), strict=True))
         lists["offset_mapping"] = [spans[first:last] for first, last in pairwise(bounds.tolist())]

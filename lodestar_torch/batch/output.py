@@ -18,6 +18,7 @@ from .request import Request
 from .route import CPU
 from .shares import Share, give_back
 
+_LAZY_POSITIONS = 1 << 22
 _ROWS = operator.attrgetter("rows")
 _CALLERS_LINE = 5  # measure, padded, the tokenizer's `_batch` and `__call__`, then the caller
 
@@ -113,8 +114,14 @@ def _on_cpu(request: Request, shares: list[Share], shape: tuple[int, ...], width
     """Like `planes`, as an array, which is quicker to make and to slice."""
     if shares[0].device_ids is not None:
         return planes(request, shares, shape, width, CPU).cpu().numpy()
+    count = shape[0]
+    if shape[1] * width > _LAZY_POSITIONS and request.ends_in_zeros:
+        # Most of a huge batch's cost is the system's, in supplying pages: zeros can do without.
+        array = np.zeros(shape, request.numpy_dtype)
+        fill(request, shares, width, IDS, 0, count - 1, array[:-1])
+        return array
     array = np.empty(shape, request.numpy_dtype)
-    fill(request, shares, width, IDS, 0, shape[0], array)
+    fill(request, shares, width, IDS, 0, count, array)
     return array
 
 

@@ -176,6 +176,10 @@ class Request:
             "special_tokens_mask": keywords.return_special_tokens_mask,
         }
         self.names = [name for name, is_wanted in wanted.items() if is_wanted]
+        all_first = texts_per_row == 1 and not any(slot.type_id for slot in frame.slots)
+        self.ends_in_zeros = (
+            self.names[-1] == "token_type_ids" and all_first and not frame.first_type
+        )
         self.layout = Layout(
             texts_per_row=texts_per_row,
             budget=budget,

@@ -72,14 +72,18 @@ class LazyEncodings(Sequence[RowEncoding]):
     """`align` does the work for the whole batch, and returns what makes one row's encoding."""
 
     def __init__(self, count: int, align: Callable[[], Callable[[int], RowEncoding]]) -> None:
-        self._count, self._align = count, functools.cache(lambda: functools.cache(align()))
+        self._count, self._align = count, align
+
+    @functools.cached_property
+    def _row(self) -> Callable[[int], RowEncoding]:
+        return functools.cache(self._align())
 
     def __len__(self) -> int:
         return self._count
 
     def __getitem__(self, index: Any) -> Any:
         rows = range(self._count)[index]
-        return list(map(self._align(), rows)) if isinstance(rows, range) else self._align()(rows)
+        return list(map(self._row, rows)) if isinstance(rows, range) else self._row(rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)

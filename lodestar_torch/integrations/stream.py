@@ -2,10 +2,10 @@
 
 import atexit
 import contextlib
-import queue
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sized
 from itertools import islice, zip_longest
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -136,7 +136,10 @@ class _Batcher:
 
 
 def _produce(
-    batches: Iterator[tuple[Batch, int]], batcher: _Batcher, ready: queue.Queue[Any]
+    batches: Iterator[tuple[Batch, int]],
+    batcher: _Batcher,
+    ready: SimpleQueue[Any],
+    taken: SimpleQueue[None],
 ) -> None:
     try:
         for batch, count in batches:
@@ -145,6 +148,7 @@ def _produce(
                 torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
             )
             ready.put((batch, count, made))
+            taken.get()
             if batcher.stopped:
                 return
         ready.put(_END)
@@ -163,15 +167,19 @@ def _hand_over(batch: Batch, made: torch.cuda.Event) -> None:
 def _consume(
     batcher: _Batcher, batches: Iterator[tuple[Batch, int]], total: int | None, progress: bool
 ) -> Generator[Batch, None, None]:
-    ready: queue.Queue[Any] = queue.Queue(1)
+    ready: SimpleQueue[Any] = SimpleQueue()
+    taken: SimpleQueue[None] = SimpleQueue()  # each item lets the thread make one more batch
+    taken.put(None)
     thread = threading.Thread(
-        target=_produce, args=(batches, batcher, ready), name="lodestar_torch.stream", daemon=True
+        target=_produce,
+        args=(batches, batcher, ready, taken),
+        name="lodestar_torch.stream",
+        daemon=True,
     )
 
     def stop() -> None:
         batcher.stopped = True
-        with contextlib.suppress(queue.Empty):
-            ready.get_nowait()  # makes room for the one `put` that can still come
+        taken.put(None)
         if thread is not threading.current_thread():
             thread.join(_STOP_WAIT)
 
@@ -188,6 +196,7 @@ def _consume(
             if isinstance(item, BaseException):
                 raise item
             batch, count, made = item
+            taken.put(None)
             if made is not None:
                 _hand_over(batch, made)
             yield batch

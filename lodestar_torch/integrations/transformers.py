@@ -150,7 +150,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         **_: Any,
     ) -> str:
         ids = token_ids["input_ids"] if isinstance(token_ids, dict) else token_ids
-        text = self.tokenizer._decoder.decode(ids, skip_special_tokens, tidied=False)
+        text = self.tokenizer._decoder.decode(ids, skip_special_tokens)
         tidies = (
             self.clean_up_tokenization_spaces
             if clean_up_tokenization_spaces is None

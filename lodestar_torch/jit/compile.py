@@ -104,23 +104,21 @@ def inline(function: Function) -> Function:
 
 def entry(function: Function) -> Function:
     """It runs without the GIL, unless it takes a Python `object`. Pass arguments by position."""
-    machine_code = None
 
     @global_compiler_lock
     def load() -> Any:
-        nonlocal machine_code
-        if machine_code is None:
+        if call.func is first_call:
             nogil = object not in inspect.get_annotations(function).values()
-            call.dispatcher = dispatcher = _Kernel(function, nogil=nogil)  # type: ignore[attr-defined]
-            with contextlib.suppress(
-                RuntimeError
-            ):  # no folder is writable: compile in each process
+            dispatcher = _Kernel(function, nogil=nogil)
+            with contextlib.suppress(RuntimeError):  # no folder is writable: compile each time
                 dispatcher._cache = _PackageCache(function)
-            machine_code = dispatcher.machine_code()
-        return machine_code
+            # From now on the partial goes straight to the machine code, past Numba's dispatcher.
+            kept = vars(call) | {"dispatcher": dispatcher, "first_call": first_call}
+            call.__setstate__((dispatcher.machine_code(), (), {}, kept))  # type: ignore[attr-defined]
+        return call.func
 
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        return (machine_code or load())(*arguments)  # not Numba's dispatcher, which is slower
+    def first_call(*arguments: Any) -> Any:
+        return load()(*arguments)
 
-    return cast(Function, call)
+    call = functools.partial(first_call)
+    return cast(Function, functools.update_wrapper(call, function))

@@ -84,6 +84,12 @@ def append_list(code: Code, items: ir.Value, size: ir.Value) -> ir.Value:
 
 
 @primitive(types.none)
+def append_repeated(code: Code, items: ir.Value, sequence: ir.Value, count: ir.Value) -> None:
+    """`items.append(sequence * count)`."""
+    _append_new(code, items, code.call("PySequence_Repeat", POINTER, sequence, count))
+
+
+@primitive(types.none)
 def put_item(code: Code, items: ir.Value, index: ir.Value, item: ir.Value) -> None:
     code.call("Py_IncRef", ir.VoidType(), item)
     code.call("PyList_SetItem", i32, items, index, item)

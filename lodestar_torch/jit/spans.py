@@ -6,6 +6,7 @@ from numba.core import cgutils
 
 from .lowering import (
     CHARS,
+    INTS,
     POINTER,
     BufferCode,
     BufferType,
@@ -38,6 +39,11 @@ part = primitive(lambda span, *_: span)(_part)  # `span[begin:end]`
 @primitive(CHARS)
 def as_chars(code: Code, span: SpanCode) -> ir.Value:
     return code.span(span.address, span.length, span.item_size)
+
+
+@primitive(INTS)
+def as_ints(code: Code, span: SpanCode) -> ir.Value:
+    return _part(code, span, i64(0), span.length)
 
 
 @primitive(types.int64)

@@ -55,7 +55,7 @@ class Lookup(Engine[AnySpec]):
             if t.normalized
         }
         spellings = self._spell([normalized.get(i) or tokens.get(i, "") for i in ids])
-        return Decoder(*spellings, skipped, tidy if self._spec.tidies_text else None)
+        return Decoder(*spellings, skipped)
 
     @functools.cached_property
     def _size(self) -> int:
@@ -80,16 +80,20 @@ class Lookup(Engine[AnySpec]):
 
     def decode(self, ids: Any, skip_special_tokens: bool = False) -> str:
         """The text of one row of ids: a list, an array or a tensor."""
-        return self._decoder.decode(ids, skip_special_tokens)
+        text = self._decoder.decode(ids, skip_special_tokens)
+        return tidy(text) if self._spec.tidies_text else text
 
     def decode_batch(self, rows: Any, skip_special_tokens: bool = False) -> list[str]:
         """The texts of a 2-D tensor or array, of a list of rows, or of a `Ragged`."""
         if isinstance(rows, Ragged):
-            return self._decoder.decode_flat(*rows, skip_special_tokens)
-        return self._decoder.decode_batch(rows, skip_special_tokens)
+            texts = self._decoder.decode_flat(*rows, skip_special_tokens)
+        else:
+            texts = self._decoder.decode_batch(rows, skip_special_tokens)
+        return list(map(tidy, texts)) if self._spec.tidies_text else texts
 
     def decode_into(
         self, ids: Any, destination: Any, skip_special_tokens: bool = False
     ) -> DecodeResult:
         """Writes the UTF-8 of as many whole tokens as fit into a writable buffer."""
-        return self._decoder.decode_into(ids, destination, skip_special_tokens)
+        finish = tidy if self._spec.tidies_text else str
+        return self._decoder.decode_into(ids, destination, skip_special_tokens, finish)

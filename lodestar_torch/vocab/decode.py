@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import torch
 
-from ..jit.compile import entry
+from ..jit.compile import entry, inline
 from ..jit.cpython import append_str, is_list, list_item, list_size, natural_number
 from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Ints, Struct
-from ..jit.spans import append, clear, copy16, part, reserve
+from ..jit.spans import as_ints, clear, copy16, part, reserve
 from .trie import Keys
 
 _WIDE = 16  # bytes that `copy16` moves
@@ -34,66 +34,62 @@ class _Spellings(Struct):
     bounds: Int32s  # of entry `id` for a row's first token, and `size + id` for a later one
     skipped: Bytes
     longest: int
-    row: Buffer[np.uint8]  # scratch; `_spell` holds the GIL throughout, so threads can share it
+    # Scratch. The kernels hold the GIL throughout, so threads can share it.
+    ids: Buffer[np.int64]
+    row: Buffer[np.uint8]
 
 
-class _Lists(Struct):
-    ids: Buffer[np.int32]
-    bounds: Buffer[np.int64]
-
-
-@entry
-def _read_lists(rows: object, size: int, scratch: _Lists) -> bool:
-    """False unless the rows are lists of ints that are all below `size`."""
-    append(scratch.bounds, 0)
-    for r in range(list_size(rows)):
-        row = list_item(rows, r)
-        if not is_list(row):
-            return False
-        first, count = scratch.ids.size, list_size(row)
-        ids = reserve(scratch.ids, count)
-        for i in range(count):
-            token_id = natural_number(list_item(row, i))
-            if not 0 <= token_id < size:
-                return False
-            ids[first + i] = token_id
-        scratch.ids.size = first + count
-        append(scratch.bounds, first + count)
-    return True
+@inline
+def _append_text(spellings: _Spellings, ids: Ints, texts: object) -> int:
+    """Returns the index of the first id that is out of range, if any."""
+    source, bounds, skipped = spellings.text, spellings.bounds, spellings.skipped
+    out, at, later = reserve(spellings.row, len(ids) * spellings.longest + _WIDE), 0, 0
+    for i in range(len(ids)):
+        token_id = ids[i]
+        if not 0 <= token_id < len(skipped):
+            return i
+        if skipped[token_id]:
+            continue
+        start, end = bounds[later + token_id], bounds[later + token_id + 1]
+        copy16(out, at, source, start)
+        if end - start > _WIDE:
+            for k in range(_WIDE, end - start):
+                out[at + k] = source[start + k]
+        at, later = at + end - start, len(skipped)
+    append_str(texts, part(out, 0, at))
+    clear(spellings.row)
+    return _ALL_READ
 
 
 @entry
 def _spell(spellings: _Spellings, ids: Ints, rows: Int64s, texts: object) -> int:
-    """Appends each row's text. Returns the index of the first id that is out of range, if any."""
-    source, bounds, skipped = spellings.text, spellings.bounds, spellings.skipped
-    size = len(skipped)
     for r in range(len(rows) - 1):
-        out, at, later = (
-            reserve(spellings.row, (rows[r + 1] - rows[r]) * spellings.longest + _WIDE),
-            0,
-            0,
-        )
-        for i in range(rows[r], rows[r + 1]):
-            token_id = ids[i]
-            if not 0 <= token_id < size:
-                return i
-            if skipped[token_id]:
-                continue
-            start, end = bounds[later + token_id], bounds[later + token_id + 1]
-            copy16(out, at, source, start)
-            if end - start > _WIDE:
-                for k in range(_WIDE, end - start):
-                    out[at + k] = source[start + k]
-            at, later = at + end - start, size
-        append_str(texts, part(out, 0, at))
-    clear(spellings.row)
+        index = _append_text(spellings, part(ids, rows[r], rows[r + 1]), texts)
+        if index != _ALL_READ:
+            return rows[r] + index
     return _ALL_READ
+
+
+@entry
+def _spell_lists(spellings: _Spellings, rows: object, texts: object) -> bool:
+    """False unless the rows are lists of ints that are all in range."""
+    for r in range(list_size(rows)):
+        row = list_item(rows, r)
+        if not is_list(row):
+            return False
+        ids = reserve(spellings.ids, list_size(row))
+        for i in range(len(ids)):
+            ids[i] = natural_number(list_item(row, i))
+        if _append_text(spellings, as_ints(ids), texts) != _ALL_READ:
+            return False
+    clear(spellings.ids)
+    return True
 
 
 def id_array(ids: Any, dimensions: int = 1) -> Ints:
     """A caller's ids, from a list, array or tensor, as contiguous int32 or int64."""
     if isinstance(ids, torch.Tensor):
-        ids = ids.detach().cpu().numpy()
+        ids = ids.numpy(force=not ids.is_cpu or ids.requires_grad)
     if not isinstance(ids, np.ndarray):
         try:
             ids = np.array(
@@ -115,17 +111,16 @@ def id_array(ids: Any, dimensions: int = 1) -> Ints:
 
 
 class Decoder:
-    """`first` and `later` are by id; `tidy` is applied to each whole text."""
+    """`first` and `later` are by id, and `skipped` by whether special tokens are."""
 
     def __init__(
         self,
         first: list[bytes],
         later: list[bytes],
         skipped: Mapping[bool, list[int]],
-        tidy: Callable[[str], str] | None,
     ) -> None:
         text, bounds, _ = Keys.of(first + later, ())
-        self._size, self._sizes, self._tidy = len(first), np.diff(bounds), tidy
+        self._size, self._sizes = len(first), np.diff(bounds)
         text = np.append(text, np.zeros(_WIDE, np.uint8))
         self._spellings = {
             skip_special: _Spellings(
@@ -137,17 +132,25 @@ class Decoder:
             for skip_special, ids in skipped.items()
         }
 
-    def decode(self, ids: Any, skip_special: bool, *, tidied: bool = True) -> str:
+    def decode(self, ids: Any, skip_special: bool) -> str:
+        texts: list[str] = []
+        if _spell_lists(self._spellings[bool(skip_special)], [ids], texts):
+            return texts[0]
         ids = id_array(ids)
-        return self._texts(ids, np.array([0, len(ids)]), skip_special, tidied)[0]
+        return self._texts(ids, np.array([0, len(ids)]), skip_special)[0]
 
     def decode_batch(self, rows: Any, skip_special: bool) -> list[str]:
-        if isinstance(rows, torch.Tensor | np.ndarray) and rows.dtype != object:
+        if (
+            type(rows) is not list
+            and isinstance(rows, torch.Tensor | np.ndarray)
+            and rows.dtype != object
+        ):
             ids = id_array(rows, 2)
             return self._texts(ids, np.arange(len(ids) + 1) * ids.shape[1], skip_special)
-        rows, lists = list(rows), _Lists()
-        if _read_lists(rows, self._size, lists):
-            return self._texts(lists.ids.view(), lists.bounds.view(), skip_special)
+        rows = list(rows)
+        texts: list[str] = []
+        if _spell_lists(self._spellings[bool(skip_special)], rows, texts):
+            return texts
         arrays = [id_array(row) for row in rows]
         return self.decode_flat(
             np.concatenate(arrays), np.cumsum([0, *map(len, arrays)]), skip_special
@@ -159,7 +162,9 @@ class Decoder:
             raise ValueError("the row bounds must rise, and stay within the ids")
         return self._texts(ids, bounds, skip_special)
 
-    def decode_into(self, ids: Any, destination: Any, skip_special: bool) -> DecodeResult:
+    def decode_into(
+        self, ids: Any, destination: Any, skip_special: bool, finish: Callable[[str], str]
+    ) -> DecodeResult:
         out, ids = memoryview(destination).cast("B"), id_array(ids)
         if out.readonly:
             raise TypeError(
@@ -172,7 +177,7 @@ class Decoder:
         sizes = self._sizes[ids + self._size * (kept.cumsum() > 1)] * kept
         count = int(np.searchsorted(sizes.cumsum(), len(out), "right"))
         # Bytes that are not UTF-8 widen into U+FFFD, so the sizes can fall short.
-        while len(utf8 := self.decode(ids[:count], skip_special).encode()) > len(out):
+        while len(utf8 := finish(self.decode(ids[:count], skip_special)).encode()) > len(out):
             count -= 1
         out[: len(utf8)] = utf8
         status = (
@@ -180,11 +185,11 @@ class Decoder:
         )
         return DecodeResult(status, count, len(utf8))
 
-    def _texts(self, ids: Ints, rows: Int64s, skip_special: bool, tidied: bool = True) -> list[str]:
+    def _texts(self, ids: Ints, rows: Int64s, skip_special: bool) -> list[str]:
         texts: list[str] = []
         if (index := _spell(self._spellings[bool(skip_special)], ids, rows, texts)) != _ALL_READ:
             self._refuse(ids.ravel(), rows, index)
-        return list(map(self._tidy, texts)) if self._tidy and tidied else texts
+        return texts
 
     def _refuse(self, ids: Ints, rows: Int64s, index: int) -> NoReturn:
         row = np.searchsorted(rows, index, "right") - 1
