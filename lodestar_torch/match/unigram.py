@@ -43,7 +43,8 @@ class Workspace(Struct):
     normalized: Normalized
     edges: Buffer[np.int32]
     keys: Buffer[np.int64]
-    total: Float32s  # one number: the running score
+    total: Float32s  # one number: the running score...
+    added_up: int  # ...of the tokens before this one
     after_unknown: bool
     at_start: bool  # of a text, which may need a leading space
 
@@ -95,36 +96,77 @@ def _find_words(work: Workspace, splits: bool, text: Bytes, begin: int, end: int
 
 
 @kernel
-def _match(model: Model, work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
-    """Appends the tokens of some whole words of the normalized text."""
-    text, memo, scores = reserve(work.normalized.text, SLACK), work.memo, work.lattice.scores
-    edges = _find_words(work, model.splits, text, begin, end)
-    keys, total = reserve(work.keys, 2 * len(edges)), work.total[0]
-    for w in range(len(edges) - 1):
-        memos.write_key(memo.padding, text, edges[w], edges[w + 1], keys, w)
-        prefetch(memo.slots, memos.home_slot(keys, w))
-    for w in range(len(edges) - 1):
-        start, stop, slot, at = edges[w], edges[w + 1], memos.home_slot(keys, w), tokens.ids.size
-        ids = reserve(tokens.ids, memos.LONGEST_WORD + 1 + SLOT_IDS)
-        if work.normalized.aligned:  # the memo knows no offsets
-            count = 0
-        elif memos.holds(memo.slots, slot, keys, w):
+def _add_up(work: Workspace, tokens: Tokens) -> float:
+    """Brings the running score up to date. Most texts end before anything needs it."""
+    ids, scores, total = items(tokens.ids), work.lattice.scores, work.total[0]
+    for i in range(work.added_up, len(ids)):
+        total = add_score(total, scores[ids[i]])
+    work.total[0], work.added_up = total, len(ids)
+    return total
+
+
+@kernel
+def _match_word(
+    model: Model, work: Workspace, text: Bytes, w: int, start: int, stop: int, tokens: Tokens
+) -> None:
+    """Any word: from the memo if its bound allows, and else by Viterbi."""
+    memo, keys, at = work.memo, reserve(work.keys, 2 * w + 2), tokens.ids.size
+    ids, slot = reserve(tokens.ids, memos.LONGEST_WORD + 1 + SLOT_IDS), memos.home_slot(keys, w)
+    padded, count = reserve(work.normalized.text, SLACK), 0
+    if not work.normalized.aligned:  # the memo knows no offsets
+        if memos.holds(memo.slots, slot, keys, w):
             count = memos.recall(memo.slots, slot, ids, at)
         else:
-            count = memos.recall_elsewhere(memo, slot, keys, w, text, start, stop, ids, at)
-        if count > 0 and abs(total) < ids[at + count - 1]:
-            for i in range(at, at + count - 1):
-                total = add_score(total, scores[ids[i]])
-            tokens.ids.size, work.after_unknown = at + count - 1, False
-            continue
-        before = total
-        total, bound = best_path(work.lattice, part(text, start, stop), total)
-        _add_path(model, work, part(text, 0, end), start, tokens)
-        if count == memos.NOT_FOUND and abs(before) < bound:
-            ids, count = reserve(tokens.ids, 1 + SLOT_IDS), tokens.ids.size - at
-            ids[at + count] = bound
-            memos.remember(memo, slot, keys, w, text, start, stop, ids, at, count + 1)
-    work.total[0] = total
+            count = memos.recall_elsewhere(memo, slot, keys, w, padded, start, stop, ids, at)
+    bound = ids[at + count - 1] if count > 0 else 0
+    if _most_total(work, at) < bound or abs(_add_up(work, tokens)) < bound:
+        tokens.ids.size, work.after_unknown = at + count - 1, False
+        return
+    before = work.total[0]
+    work.total[0], bound = best_path(work.lattice, part(text, start, stop), before)
+    _add_path(model, work, text, start, tokens)
+    work.added_up = tokens.ids.size
+    if count == memos.NOT_FOUND and abs(before) < bound:
+        ids, count = reserve(tokens.ids, 1 + SLOT_IDS), tokens.ids.size - at
+        ids[at + count] = bound
+        memos.remember(memo, slot, keys, w, padded, start, stop, ids, at, count + 1)
+
+
+@inline
+def _most_total(work: Workspace, count: int) -> int:
+    """No less than the size of the running score after `count` tokens."""
+    return int(abs(work.total[0])) + 1 + (count - work.added_up) * work.lattice.largest_score
+
+
+@kernel
+def _match(model: Model, work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+    """Appends the tokens of some whole words of the normalized text."""
+    text, slots, aligned = (
+        reserve(work.normalized.text, SLACK),
+        work.memo.slots,
+        work.normalized.aligned,
+    )
+    edges = _find_words(work, model.splits, text, begin, end)
+    keys, words, w = reserve(work.keys, 2 * len(edges)), len(edges) - 1, 0
+    for i in range(words):
+        memos.write_key(work.memo.padding, text, edges[i], edges[i + 1], keys, i)
+        prefetch(slots, memos.home_slot(keys, i))
+    while w < words:
+        ids, at = reserve(tokens.ids, SLOT_IDS * (words - w)), tokens.ids.size
+        total, step = _most_total(work, at), work.lattice.largest_score
+        while w < words and not aligned:  # the usual case, a word in its home slot
+            slot = memos.home_slot(keys, w)
+            if not memos.holds(slots, slot, keys, w):
+                break
+            count = memos.recall(slots, slot, ids, at) - 1
+            if total >= ids[at + count]:
+                break
+            at, total, w = at + count, total + count * step, w + 1
+        work.after_unknown &= at == tokens.ids.size
+        tokens.ids.size = at
+        if w < words:
+            _match_word(model, work, part(text, 0, end), w, edges[w], edges[w + 1], tokens)
+            w += 1
 
 
 @inline
@@ -152,9 +194,17 @@ def _match_from(model: Model, work: Workspace, begin: int, end: int, tokens: Tok
 
 
 @inline
-def _restart(work: Workspace) -> None:
+def _restart(work: Workspace, tokens: Tokens) -> None:
+    work.total[0], work.added_up = 0.0, tokens.ids.size
+    work.after_unknown, work.at_start = False, True
+
+
+@kernel
+def _add_whole_token(work: Workspace, tokens: Tokens, token_id: int, begin: int, end: int) -> None:
     """What follows an added token is a text of its own."""
-    work.total[0], work.after_unknown, work.at_start = 0.0, False, True
+    _add_token(work, tokens, token_id, begin, end)
+    tokens.next_word_id += 1
+    _restart(work, tokens)
 
 
 @kernel
@@ -175,7 +225,6 @@ def _match_all(model: Model, work: Workspace, tokens: Tokens) -> None:
             first += 0 < first < last and text[first] == SPACE
             last = _without_trailing_spaces(text, first, last)
         _match_from(model, work, _SPARE + first, _SPARE + last, tokens)
-        _restart(work)
         if token == NOT_FOUND:
             break
         position = stop
@@ -184,8 +233,7 @@ def _match_all(model: Model, work: Workspace, tokens: Tokens) -> None:
                 items(out.spans)[2 * (_SPARE + start)],
                 items(out.spans)[2 * (_SPARE + stop) - 1],
             )
-        _add_token(work, tokens, scanner.ids[token], start, stop)
-        tokens.next_word_id += 1
+        _add_whole_token(work, tokens, scanner.ids[token], start, stop)
     _empty(model, out)
 
 
@@ -221,7 +269,7 @@ def _encode_text(model: Model, work: Workspace, text: Chars, limit: int, tokens:
     in_stretches = model.splits and not len(model.normalized_tokens.nodes)
     position = scanned = last_token_end = tokens.next_word_id = 0
     _empty(model, out)
-    _restart(work)
+    _restart(work, tokens)
     while tokens.ids.size <= enough:
         stretch = min(_STRETCH, (enough - tokens.ids.size) * CHARS_PER_WORD + BLOCK)
         token, start, scanned = find_token(
@@ -245,8 +293,8 @@ def _encode_text(model: Model, work: Workspace, text: Chars, limit: int, tokens:
             if token == NOT_FOUND:
                 return
             begin, end = reported_span(scanner, text, start, stop)
-            _add_token(work, tokens, scanner.ids[token], begin, end)
-            tokens.next_word_id, last_token_end = tokens.next_word_id + 1, stop
+            _add_whole_token(work, tokens, scanner.ids[token], begin, end)
+            last_token_end = stop
         elif in_stretches:
             _match_whole_words(model, work, new_from, tokens)
 

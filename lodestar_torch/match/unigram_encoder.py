@@ -3,11 +3,12 @@
 import functools
 import math
 from collections.abc import Mapping
+from itertools import islice
 
 import numpy as np
 
 from ..text.charsmap import Normalized, make_charsmap, normalize_str
-from ..text.read import Texts
+from ..text.read import NO_LIMIT, Texts, read_texts
 from ..text.scan import make_scanner, patterns_of
 from ..vocab.added import AddedToken
 from ..vocab.sentencepiece import (
@@ -23,6 +24,7 @@ from .tokens import Tokens
 from .viterbi import Lattice
 
 _UNKNOWN_PENALTY = 10
+_WARM_WORDS = 50_000
 _LEADING_SPACE = {
     "never": unigram.NEVER,
     "if_missing": unigram.IF_MISSING,
@@ -62,6 +64,8 @@ class UnigramPieces:
         self.scores = np.append(scores, np.float32(lowest) - np.float32(_UNKNOWN_PENALTY))
         self.trie = pack_trie(Keys.of(list(chosen), chosen.values()))
         self.splits = all(key.find(b" ", 1) < 0 for key in chosen)
+        words = (key.decode() for key in chosen if key.startswith(b" "))
+        self.common_words = list(islice(words, _WARM_WORDS))[::-1]  # pieces come commonest first
         self.unknown_id = vocabulary.unk_id
 
 
@@ -101,17 +105,24 @@ class UnigramEncoder:
         try:
             work = self._idle.pop()
         except IndexError:
-            scores = self._pieces.scores
-            lattice = Lattice(
-                nodes=self._pieces.trie.numpy(),
-                scores=scores,
-                largest_score=math.ceil(abs(scores).max()),
-            )
-            work = unigram.Workspace(
-                memo=make_memo(), lattice=lattice, normalized=Normalized(), total=[0]
-            )
+            work = self._new_workspace()
         unigram.encode(self._model, work, texts, first, last, tokens)
         self._idle.append(work)
+
+    def _new_workspace(self) -> unigram.Workspace:
+        scores, words = self._pieces.scores, self._pieces.common_words
+        lattice = Lattice(
+            nodes=self._pieces.trie.numpy(),
+            scores=scores,
+            largest_score=math.ceil(abs(scores).max()) + 1,
+        )
+        work = unigram.Workspace(
+            memo=make_memo(), lattice=lattice, normalized=Normalized(), total=[0]
+        )
+        # Matching the vocabulary's own words fills the memo with them.
+        read_texts(texts := Texts(), words, NO_LIMIT, 0, False, False)
+        unigram.encode(self._model, work, texts, 0, len(words), Tokens())
+        return work
 
     def normalize(self, text: str) -> str:
         normalized = normalize_str(self._charsmap, text).decode()

@@ -25,7 +25,7 @@ _ROUNDING = 2.0**-22  # four times float32's relative error: two paths, both now
 class Lattice(Struct):
     nodes: Int32s
     scores: Float32s  # by id, and last that of an unknown character
-    largest_score: int  # in size, rounded up
+    largest_score: int  # in size, rounded well up
     # By byte position, of the best path that ends there:
     totals: Buffer[np.float32]
     leads: Buffer[np.float32]  # how far it beats the next best

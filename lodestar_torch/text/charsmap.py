@@ -10,7 +10,7 @@ import numpy as np
 
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Buffer, Bytes, Chars, Int32s, Struct, Uint32s
-from ..jit.simd import BLOCK, choose
+from ..jit.simd import BLOCK, between, choose, equal, first_bit, load_chars, store_block
 from ..jit.spans import append, as_chars, copy16, reserve, store8
 from ..vocab.sentencepiece import SPACE_SYMBOL, SentencePieceNormalization
 from ..vocab.trie import Keys, pack_trie
@@ -23,6 +23,7 @@ _UNIT_BLOCK = 256  # a node's children all lie in one such block
 _VALUE_BIT, _HAS_LEAF = 1 << 31, 1 << 8
 _DEAD_END = -1
 _LONGEST_RULE, _LONGEST_REPLACEMENT = 64, 1024  # far beyond any real map's
+_CHARS_AT_ONCE = 24  # through the table, before looking for a run of ASCII again
 _NOT_IN_TABLE = 0xFF  # as an entry's size
 
 
@@ -31,6 +32,7 @@ class Charsmap(Struct):
     replacements: Bytes
     protected: Int32s  # a trie of the user-defined pieces, which stay as they are
     collapses: bool
+    keeps_ascii: bool  # no rule changes a run of printable ASCII
     # By code point: its output if no longer rule applies, the node that such a rule would go on
     # from, and its first byte of UTF-8.
     table: Bytes
@@ -85,6 +87,11 @@ def make_charsmap(
     _fill_tables(charsmap)
     firsts = [ord(piece[0]) for piece in protected if ord(piece[0]) < TABLE_CHARS]
     charsmap.table.reshape(-1, ENTRY)[[_SYMBOL, *firsts], -1] = _NOT_IN_TABLE
+    printable = np.arange(SPACE, 127)
+    entries, nodes = charsmap.table.reshape(-1, ENTRY)[printable], charsmap.nodes[printable]
+    labels = units[nodes[nodes != _DEAD_END, None] ^ printable] & (_VALUE_BIT | 0xFF)
+    is_kept = (entries[:, 0] == printable) & (entries[:, -1] == 1)
+    charsmap.keeps_ascii = bool(is_kept.all() and (labels != printable).all())
     return charsmap
 
 
@@ -165,15 +172,35 @@ def _apply_rule(charsmap: Charsmap, text: Chars, at: int, out: Normalized) -> in
     return end
 
 
+@inline
+def _copy_ascii(collapses: bool, text: Chars, at: int, stop: int, out: Normalized) -> int:
+    """Copies printable ASCII a block at a time, up to a character that needs a closer look."""
+    while at < stop:
+        count = min(BLOCK, len(text) - at)
+        block = load_chars(text, at, count)
+        spaces = equal(block, SPACE) if collapses else 0
+        run = first_bit(~between(block, SPACE, 126) | spaces & (spaces << 1 | out.after_space))
+        # The last character waits, since a rule may join it to the next.
+        copied = min(run - (at + run < len(text)), stop - at)
+        if copied <= 0:
+            break
+        store_block(reserve(out.text, BLOCK), out.text.size, block)
+        out.text.size, out.after_space = out.text.size + copied, spaces >> copied - 1 & 1
+        at += copied
+    return at
+
+
 @kernel
 def normalize(charsmap: Charsmap, text: Chars, at: int, stop: int, out: Normalized) -> int:
     """Appends `text[at:stop]`, and returns where it stopped: past `stop` if a rule crosses it."""
     units, table, nodes, leads = charsmap.units, charsmap.table, charsmap.nodes, charsmap.leads
     collapses, aligned = charsmap.collapses, out.aligned
     while at < stop:
-        target = reserve(out.text, min(stop - at, BLOCK) * ENTRY)
+        if charsmap.keeps_ascii and not aligned:
+            at = _copy_ascii(collapses, text, at, stop, out)
+        target = reserve(out.text, _CHARS_AT_ONCE * ENTRY)
         size, after_space = out.text.size, out.after_space
-        pause, is_regular = min(stop, at + BLOCK), True
+        pause, is_regular = min(stop, at + _CHARS_AT_ONCE), True
         while at < pause:
             code, following = text[at], text[at + 1] if at + 1 < len(text) else SPACE
             is_regular = (code | following) < TABLE_CHARS
