@@ -11,10 +11,10 @@ from ..match.tokens import Tokens, join_words
 from ..text.inputs import Inputs
 from ..text.parcel import Parcel
 from ..text.read import Texts, read_texts
-from ..text.words import PackedWords
+from ..text.words import PackedWords, Words
 from . import plan
 from .request import Request
-from .shares import SHARED_FROM, Share, borrow_share, cut_into_shares
+from .shares import SHARED_FROM, Share, borrow_share, cut_into_shares, give_back
 
 
 class Encoder(Protocol):
@@ -31,7 +31,9 @@ class Encoder(Protocol):
 class WordEncoder(Encoder, Protocol):
     """An encoder whose words can be packed in one place and matched in another."""
 
-    def pack(self, strings: list[str], texts: Texts, first: int, last: int) -> PackedWords: ...
+    def pack(
+        self, strings: list[str], texts: Texts, first: int, last: int, buffers: Words
+    ) -> PackedWords: ...
 
     def match(
         self, parcel: Parcel, device: torch.device | None, tokens: Tokens
@@ -81,14 +83,18 @@ def pack_words(
     encoder: WordEncoder, inputs: Inputs, request: Request, *, pinned: bool = False
 ) -> Parcel:
     """The CPU's part when the words are matched elsewhere."""
-    texts, parts = Texts(), {}
-    ranges = _read(encoder, inputs, request, texts) or [(0, inputs.rows)]
+    reader, parts = borrow_share(), {}
+    ranges = _read(encoder, inputs, request, reader.texts) or [(0, inputs.rows)]
+    shares = [reader, *(borrow_share() for _ in ranges[1:])]
 
-    def pack(samples: tuple[int, int]) -> None:
-        parts[samples] = encoder.pack(inputs.strings, texts, *map(inputs.first_string, samples))
+    def pack(i: int) -> None:
+        first, last = map(inputs.first_string, ranges[i])
+        parts[i] = encoder.pack(inputs.strings, reader.texts, first, last, shares[i].words)
 
-    run_all(pack, ranges)
-    return Parcel.of([parts[samples] for samples in ranges], pinned=pinned)
+    run_all(pack, range(len(shares)))
+    parcel = Parcel.of([parts[i] for i in range(len(shares))], pinned=pinned)
+    give_back(shares, len(inputs.strings) + len(parcel.memory) // 8)
+    return parcel
 
 
 def match_words(

@@ -8,6 +8,7 @@ import torch
 from ..match.tokens import Tokens
 from ..text.inputs import Inputs
 from ..text.read import Texts, work_per_text
+from ..text.words import Words
 from .plan import Plan
 
 # In characters. Below the first, waking a thread costs more than it saves. The second bounds the
@@ -26,7 +27,7 @@ class Share:
     device_ids: torch.Tensor | None = None  # from the Triton matcher
 
     def __init__(self) -> None:
-        self.texts, self.tokens, self.plan = Texts(), Tokens(), Plan()
+        self.texts, self.words, self.tokens, self.plan = Texts(), Words(), Tokens(), Plan()
 
 
 _idle: list[Share] = []

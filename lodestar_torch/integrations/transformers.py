@@ -24,8 +24,7 @@ from ..text.inputs import Inputs, gather
 from ..tokenizers.base import Tokenizer
 from ..tokenizers.lookup import tidy
 from ..tokenizers.spec import checkpoint_files
-from ..vocab.added import AddedToken
-from ..vocab.checkpoint import FLAGS
+from ..vocab.added import FLAGS, AddedToken
 from ..vocab.save import write_files
 from .encodings import LazyEncodings, RowEncoding
 

@@ -185,7 +185,7 @@ def _copy_ascii(collapses: bool, text: Chars, at: int, stop: int, out: Normalize
         if copied <= 0:
             break
         store_block(reserve(out.text, BLOCK), out.text.size, block)
-        out.text.size, out.after_space = out.text.size + copied, spaces >> copied - 1 & 1
+        out.text.size, out.after_space = out.text.size + copied, spaces >> copied - 1 & 1 != 0
         at += copied
     return at
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 import torch
 
+from ..jit.threads import run_all
 from .words import MOST_BYTES, PackedWords
 
 _DTYPES = (torch.uint8, torch.int32, torch.int32, torch.int64, torch.int32)  # of `PackedWords`
@@ -30,12 +31,18 @@ class Parcel(NamedTuple):
         memory = torch.empty(_starts(sizes)[-1], dtype=torch.uint8, device="cpu", pin_memory=pinned)
         parcel = cls(memory, sizes)
         joined: Sequence[Any] = parcel.arrays()
-        firsts = [0] * len(sizes)
-        for part in cast(Sequence[Sequence[Any]], parts):
-            shifts = (0, firsts[0], firsts[0], firsts[1], 0)
-            for source, target, first, shift in zip(part, joined, firsts, shifts, strict=True):
+        firsts = np.cumsum(
+            [[0] * len(sizes), *([len(array) for array in cast(Any, part)] for part in parts)], 0
+        ).tolist()
+
+        def copy(i: int) -> None:
+            part: Sequence[Any] = parts[i]
+            bytes_before, words_before = firsts[i][:2]
+            shifts = (0, bytes_before, bytes_before, words_before, 0)
+            for source, target, first, shift in zip(part, joined, firsts[i], shifts, strict=True):
                 np.add(source, shift, out=target[first : first + len(source)])
-            firsts = [first + len(source) for first, source in zip(firsts, part, strict=True)]
+
+        run_all(copy, range(len(parts)))
         return parcel
 
     def _sections(self, memory: torch.Tensor, count: int) -> list[torch.Tensor]:

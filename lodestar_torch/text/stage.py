@@ -26,8 +26,10 @@ def _read_whole(inputs: Inputs, aligned: bool) -> Texts:
     return texts
 
 
-def _pack(rules: Rules, texts: Texts, first: int, last: int) -> PackedWords:
-    words = Words()
+def _pack(
+    rules: Rules, texts: Texts, first: int, last: int, words: Words | None = None
+) -> PackedWords:
+    words = words or Words()
     pack_all(rules, texts, words, first, last)
     return PackedWords.of(words)
 
@@ -58,12 +60,14 @@ class TextStage:
                 steps, Splitter("none"), raw, find_special=find_special
             )
 
-    def pack(self, strings: list[str], texts: Texts, first: int, last: int) -> PackedWords:
-        """The words of `strings[first:last]`. `texts` has read all of `strings`."""
+    def pack(
+        self, strings: list[str], texts: Texts, first: int, last: int, buffers: Words | None = None
+    ) -> PackedWords:
+        """The words of `strings[first:last]`, perhaps in `buffers`. `texts` has read them all."""
         if self.callback:
             words = self._pack_rewritten(self.callback, strings[first:last], texts.aligned)
         else:
-            words = _pack(self.rules, texts, first, last)
+            words = _pack(self.rules, texts, first, last, buffers)
         return custom.split_with_pattern(self.pattern, words) if self.pattern else words
 
     def _rewrite(self, callback: Callable[[str], str], strings: list[str]) -> custom.Rewritten:

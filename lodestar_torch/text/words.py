@@ -45,7 +45,7 @@ class PackedWords(NamedTuple):
 
     @classmethod
     def of(cls, words: Words) -> Self:
-        """Views of buffers that no kernel will touch again."""
+        """Views, valid until a kernel next touches the buffers."""
         return cls(*(getattr(words, name).view() for name in cls._fields))
 
     def as_words(self) -> Words:

@@ -136,7 +136,9 @@ def read_spec(
     if isinstance(spec.normalization, BertNormalization):
         spec = replace(
             spec,
-            normalization=replace(spec.normalization, clean=normalizer.get("clean_text", True)),
+            normalization=replace(
+                spec.normalization, clean=normalizer.get("clean_text") is not False
+            ),
         )
     if (
         options.apply_basic_tokenization

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
+FLAGS = ("special", "normalized", "single_word", "lstrip", "rstrip")
+
 
 @dataclass(frozen=True)
 class AddedToken:
@@ -29,6 +31,9 @@ class AddedToken:
             raise TypeError(f"an added token must be a str, not {self.content!r}")
         if self.normalized is None:
             object.__setattr__(self, "normalized", not self.special)
+        if not all(isinstance(getattr(self, flag), bool) for flag in FLAGS):
+            raise TypeError(f"an added token's flags must be True or False: {self!r}")
+        self.content.encode()  # raises on a lone surrogate, which no text can match
 
 
 def with_added(

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypedDict
 
-from .added import AddedToken, with_added
+from .added import FLAGS, AddedToken, with_added
 from .files import LoadLimits, parse_json, read_text
 from .template import Frame, Slot, Template
 
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 GENERIC_CLASS = "PreTrainedTokenizerFast"  # for which transformers follows tokenizer.json alone
-FLAGS = ("special", "normalized", "single_word", "lstrip", "rstrip")
 
 _SHARED_FILES = (
     "tokenizer.json",
@@ -100,7 +99,7 @@ class Checkpoint:
         """Reports a missing or mistyped field as a fault of the files."""
         try:
             yield
-        except (KeyError, IndexError, TypeError, AttributeError) as error:
+        except (KeyError, IndexError, TypeError, AttributeError, UnicodeError) as error:
             raise ValueError(
                 f"{self.name}: the tokenizer files are malformed ({error!r})"
             ) from error
