@@ -160,7 +160,7 @@ def end_to_end(corpus: Path) -> str:
     tok, theirs = lt.BertTokenizer.from_pretrained(MINI_LM), AutoTokenizer.from_pretrained(MINI_LM)
     model, texts = (
         AutoModel.from_pretrained(MINI_LM).to(tok.device).eval(),
-        texts_of(corpus, "wiki")[:1024],
+        texts_of(corpus, "wiki")[:512],
     )
     keywords = {"padding": True, "truncation": True, "max_length": 256, "return_tensors": "pt"}
     sources = {
@@ -182,7 +182,7 @@ def end_to_end(corpus: Path) -> str:
             )
         rows.append([label, f"{padding:.0%}", number(len(texts) / elapsed)])
     return table(
-        [f"all-MiniLM-L6-v2 on {tok.device}, 1,024 wiki texts", "Padding", "Texts a second"], rows
+        [f"all-MiniLM-L6-v2 on {tok.device}, 512 wiki texts", "Padding", "Texts a second"], rows
     )
 
 

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import io
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -52,10 +53,7 @@ def test_any_bytes_in_a_vocab_txt(data):
 @pytest.mark.parametrize("make", [small, lambda: create(trained("identity"), add_eos=True)])
 def test_any_value_anywhere_in_a_checkpoint(tmp_path, make):
     tok = make()
-    files = {
-        path: json.loads(open(path, encoding="utf-8").read())
-        for path in tok.save_pretrained(tmp_path)
-    }  # noqa: SIM115
+    files = {path: json.loads(Path(path).read_bytes()) for path in tok.save_pretrained(tmp_path)}
 
     @given(st.data())
     def check(data):

@@ -58,6 +58,14 @@ def make_memo() -> Memo:
     )
 
 
+def copy_memo(memo: Memo) -> Memo:
+    """Of one that no thread is using."""
+    copy, end = make_memo(), memo.log_end
+    copy.slots[:], copy.index[:], copy.log[:end] = memo.slots, memo.index, memo.log[:end]
+    copy.log_end = end
+    return copy
+
+
 @inline
 def write_key(padding: Bytes, text: Bytes, start: int, end: int, keys: Int64s, word: int) -> None:
     store_key(

@@ -19,7 +19,7 @@ from ..vocab.sentencepiece import (
 )
 from ..vocab.trie import Keys, pack_trie
 from . import unigram
-from .memo import make_memo
+from .memo import Memo, copy_memo, make_memo
 from .tokens import Tokens
 from .viterbi import Lattice
 
@@ -105,24 +105,24 @@ class UnigramEncoder:
         try:
             work = self._idle.pop()
         except IndexError:
-            work = self._new_workspace()
+            work = self._workspace(copy_memo(self._warm_memo))
         unigram.encode(self._model, work, texts, first, last, tokens)
         self._idle.append(work)
 
-    def _new_workspace(self) -> unigram.Workspace:
-        scores, words = self._pieces.scores, self._pieces.common_words
+    def _workspace(self, memo: Memo) -> unigram.Workspace:
+        scores, nodes = self._pieces.scores, self._pieces.trie.numpy()
         lattice = Lattice(
-            nodes=self._pieces.trie.numpy(),
-            scores=scores,
-            largest_score=math.ceil(abs(scores).max()) + 1,
+            nodes=nodes, scores=scores, largest_score=math.ceil(abs(scores).max()) + 1
         )
-        work = unigram.Workspace(
-            memo=make_memo(), lattice=lattice, normalized=Normalized(), total=[0]
-        )
-        # Matching the vocabulary's own words fills the memo with them.
+        return unigram.Workspace(memo=memo, lattice=lattice, normalized=Normalized(), total=[0])
+
+    @functools.cached_property
+    def _warm_memo(self) -> Memo:
+        """It holds the vocabulary's own words. Copying it is far quicker than matching them."""
+        work, words = self._workspace(make_memo()), self._pieces.common_words
         read_texts(texts := Texts(), words, NO_LIMIT, 0, False, False)
         unigram.encode(self._model, work, texts, 0, len(words), Tokens())
-        return work
+        return work.memo
 
     def normalize(self, text: str) -> str:
         normalized = normalize_str(self._charsmap, text).decode()
