@@ -136,6 +136,11 @@ def test_split_words(where):
     check()
 
 
+def test_the_longer_list_of_words_keeps_the_odd_token(tok):
+    first, second = [["", "a" * 15]], [["b.b.b.b.b.b.b.b.b.b"]]
+    assert_same(tok, small_oracle(), first, second, is_split_into_words=True, max_length=6)
+
+
 def test_word_ids_as_one_tensor(where):
     batch = small(where)([["unaffable", "", "the"], []], is_split_into_words=True)
     assert batch.word_ids_tensor().tolist() == [[-1, 0, 0, 0, 2, -1], [-1] * 6]

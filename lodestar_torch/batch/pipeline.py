@@ -10,7 +10,7 @@ from ..jit.threads import run_all, thread_count
 from ..match.tokens import Tokens, join_words
 from ..text.inputs import Inputs
 from ..text.parcel import Parcel
-from ..text.read import Texts, read_texts
+from ..text.read import NO_LIMIT, Texts, read_texts
 from ..text.words import PackedWords, Words
 from . import plan
 from .request import Request
@@ -46,7 +46,11 @@ def _read(
     """Returns ranges of samples for threads to share, or None if the batch is too small."""
     if inputs.rows * request.least_width > request.max_positions:
         raise too_many_positions(request, inputs.rows, request.least_width, None)
-    if (work := read_texts(texts, inputs.strings, *request.reading)) < 0:
+    # Limits apply to one string, and would hide which of two lists of words is the longer.
+    reading = (
+        request.reading if inputs.word_bounds is None else (NO_LIMIT, 0, False, request.aligned)
+    )
+    if (work := read_texts(texts, inputs.strings, *reading)) < 0:
         inputs.refuse(~work)
     return (
         None
