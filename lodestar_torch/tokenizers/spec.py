@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeVar
 
 from ..batch.request import RowSettings
@@ -57,8 +58,12 @@ def read_shared(
     """Completes a spec with what checkpoints say in the same way for every kind of model."""
     if names := checkpoint.config.get("model_input_names"):
         takes_types = "token_type_ids" in names
-    slots = template.single.slots + template.pair.slots
-    if not all(type(number) is int and 0 <= number < MOST_IDS for slot in slots for number in slot):
+    numbers = [
+        number
+        for frame in (template.single, template.pair)
+        for number in (frame.first_type, frame.second_type, *chain.from_iterable(frame.slots))
+    ]
+    if not all(type(number) is int and 0 <= number < MOST_IDS for number in numbers):
         raise ValueError(f"{checkpoint.name}: the template's ids are not valid")
     contents = {token.content for token in spec.added.values()}
     return replace(
