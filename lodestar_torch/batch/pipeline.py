@@ -139,8 +139,7 @@ def _plan(share: Share, inputs: Inputs, request: Request, first: int, last: int)
     if outcome == plan.TOO_SHORT:
         raise ValueError(
             f"row {row}: the text that truncation={keywords.truncation!r} may cut is too short to "
-            "bring the row "
-            f"down to {request.usual_width} tokens; raise max_length, "
+            f"bring the row down to {request.usual_width} tokens; raise max_length, "
             "or use truncation='longest_first'"
         )
     if outcome == plan.STRIDE_TOO_LARGE:

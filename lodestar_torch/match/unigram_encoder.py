@@ -40,7 +40,8 @@ class UnigramPieces:
     ) -> None:
         types, pieces = np.array(vocabulary.types), vocabulary.pieces
         scores = np.array([piece.score for piece in pieces], np.float32)
-        lowest = min(scores[types == SentencePieceType.NORMAL], default=0)
+        ordinary = scores[types == SentencePieceType.NORMAL]
+        lowest = ordinary.min() if len(ordinary) else 0
         # An added token that is no ordinary piece is found in the text as it stands, or not at all.
         found_whole = {i for i in added if i < len(types) and types[i] != SentencePieceType.NORMAL}
         chosen = {
