@@ -23,7 +23,7 @@ from workloads import MULTILINGUAL, UNCASED, XLM_R, read_rows
 
 import lodestar_torch as lt
 from lodestar_torch.batch.pipeline import pack_words
-from lodestar_torch.text.inputs import gather
+from lodestar_torch.text.inputs import SINGLES, gather
 
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 FIRST_BATCH = """
@@ -99,7 +99,7 @@ def threads(corpus: Path) -> str:
         [texts[i : i + 4096] for i in range(0, len(texts), 4096)],
         sum(len(text.encode()) for text in texts) / 1e6,
     )
-    request = tok._request(1, ())
+    request = tok._request(SINGLES, ())
     jobs = {
         "The call": lambda batch: tok(batch, max_length=128),
         "The host's share of the CUDA path": lambda batch: pack_words(

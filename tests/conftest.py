@@ -27,7 +27,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 @pytest.fixture(params=["cpu", "triton"])
 def where(request, monkeypatch):
     """Keywords that choose a matcher. The test fails unless that matcher, and it alone, ran."""
-    from lodestar_torch.match.cpu import CpuMatcher
+    from lodestar_torch.batch import pipeline
 
     ran = set()
 
@@ -40,7 +40,12 @@ def where(request, monkeypatch):
 
         monkeypatch.setattr(owner, method, watched)
 
-    watch(CpuMatcher, "_borrow", "cpu")
+    def plan(job, *args, original=pipeline._encode):
+        if job.device_ids is None:
+            ran.add("cpu")
+        return original(job, *args)
+
+    monkeypatch.setattr(pipeline, "_encode", plan)
     if request.param == "cpu":
         yield {"matcher": "cpu", "device": "cpu"}
         assert ran == {"cpu"}

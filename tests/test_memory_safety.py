@@ -12,11 +12,12 @@ import pytest
 from support import small
 from test_sentencepiece import create, trained
 
+from lodestar_torch.batch import output, pipeline
+from lodestar_torch.batch.route import CPU
 from lodestar_torch.jit.compile import entry
 from lodestar_torch.jit.memory import Bytes
 from lodestar_torch.jit.spans import load8
-from lodestar_torch.match.tokens import Tokens
-from lodestar_torch.text.read import NO_LIMIT, Texts, read_texts
+from lodestar_torch.text.inputs import SINGLES, gather
 
 CHECKED = ["text", "rows", "added_tokens", "single_text", "inputs", "sentencepiece", "transformers"]
 
@@ -30,15 +31,17 @@ def test_text_that_ends_at_a_guard_page(unit):
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(array.ctypes.data + guard), page, 0) == 0
     for tok in (small(), create(trained())):
         for size in range(140):
-            strings, texts, tokens = [(unit * 99)[:size]], Texts(), Tokens()
-            read_texts(texts, strings, NO_LIMIT, 0, False, False)
-            row = texts.table.view()
-            data = ctypes.string_at(int(row[0]), int(row[1] * row[2]))
-            for start in (page, 2 * page - len(data)):
+            text = (unit * 99)[:size]
+            expected, request = tok.encode_to_ids(text), tok._request(SINGLES, ())
+            for at_end in (False, True):
+                job = pipeline._read(tok._encoder, inputs := gather(text), request)
+                row = job.shares.texts.table.view()
+                data = ctypes.string_at(int(row[0]), int(row[1] * row[2]))
+                start = 2 * page - len(data) if at_end else page
                 memory[start : start + len(data)] = data
                 row[0] = array.ctypes.data + start
-                tok._encoder.encode(strings, texts, 0, 1, tokens)
-                assert tokens.ids.view().tolist() == tok.encode_to_ids(strings[0], False)
+                pipeline._encode(job, tok._encoder.kernel, inputs, request)
+                assert output.padded(request, job, CPU).input_ids.tolist() == [expected]
 
 
 @entry

@@ -17,6 +17,7 @@ from support import IDS, UNCASED, as_lists, hub_folder, random_text, small
 from test_sentencepiece import create, trained
 
 import lodestar_torch as lt
+from lodestar_torch.batch import pipeline
 
 TEXTS = [random_text(random.Random(i), i % 40) for i in range(200)]
 MB = 1 << 20
@@ -75,18 +76,18 @@ def test_fork_while_another_thread_tokenizes_and_changes_the_list(tok):
 
 def test_ctrl_c_ends_a_long_call_early_and_harms_nothing(monkeypatch):
     tok, calls = small(), []
-    expected, encode = as_lists(tok(TEXTS)), tok._encoder.encode
+    expected, encode = as_lists(tok(TEXTS)), pipeline.encode_some
 
     def interrupted(*arguments):
         calls.append(arguments)
         if len(calls) == 3:
             _thread.interrupt_main()
-        encode(*arguments)
+        return encode(*arguments)
 
-    monkeypatch.setattr(tok._encoder, "encode", interrupted)
+    monkeypatch.setattr(pipeline, "encode_some", interrupted)
     with pytest.raises(KeyboardInterrupt):
         tok.count_tokens(["hello " * 100_000] * 1000)
-    assert len(calls) < 500
+    assert len(calls) == 3
     assert as_lists(tok(TEXTS)) == expected
 
 

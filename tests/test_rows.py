@@ -20,7 +20,6 @@ from support import (
 )
 
 import lodestar_torch as lt
-from lodestar_torch.batch import shares
 
 sides = st.sampled_from(["left", "right"])
 spaced = st.lists(
@@ -179,8 +178,8 @@ def test_look_ups_between_characters_and_tokens(tok):
     ],
 )
 def test_a_batch_shared_among_threads(monkeypatch, where, keywords):
-    monkeypatch.setattr("lodestar_torch.batch.pipeline.SHARED_FROM", 100)
-    monkeypatch.setattr(shares, "LARGEST_SHARE", 150)
+    monkeypatch.setattr("lodestar_torch.batch.job.LEAST_SHARE", 20)
+    monkeypatch.setattr("lodestar_torch.batch.job.LARGEST_SHARE", 50)
     rng = random.Random(2)
     columns = [[random_text(rng, rng.randrange(12)) for _ in range(30)] for _ in range(2)]
     if keywords.get("is_split_into_words"):

@@ -25,14 +25,14 @@ def test_by_hand(where):
 def test_every_scalar_value_normalizes_and_splits_like_the_oracle(lowercase, strip):
     """Words, not ids: a vocabulary would hide most differences behind its unknown token."""
     from lodestar_torch.batch.pipeline import pack_words
-    from lodestar_torch.text.inputs import gather
+    from lodestar_torch.text.inputs import SINGLES, gather
 
     tok = small(lower_case_before_tokenization=lowercase, remove_non_spacing_marks=strip)
     normalizer = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=strip)
     splitter = pre_tokenizers.BertPreTokenizer()
     for first in range(0, len(SCALARS), 4096):
         text = "a".join(SCALARS[first : first + 4096])
-        words = pack_words(tok._encoder, gather(text), tok._request(1, ())).arrays()
+        words = pack_words(tok._encoder, gather(text), tok._request(SINGLES, ())).arrays()
         data = words.text.tobytes()
         ours = [
             data[a:b].decode()

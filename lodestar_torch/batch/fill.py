@@ -1,17 +1,31 @@
 """Writes planned rows into the output, on the CPU."""
 
+from ..jit.calls import address_of
 from ..jit.compile import entry, inline, kernel
-from ..jit.memory import Int32s, Int64s, Ints
+from ..jit.memory import Int32s, Int64s, Ints, Struct
 from ..jit.simd import copy_run, fill_run
 from ..jit.spans import items, part
-from ..match.tokens import Tokens
+from ..jit.threads import run_tasks
 from .layout import FIRST_TEXT, PADDING, PER_TOKEN, SECOND_TEXT, TEMPLATE, Layout
-from .plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SECOND_COUNT, SECOND_START, Plan
+from .plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SAMPLE, SECOND_COUNT, SECOND_START
+from .shares import Shares, share_count
 
 RAGGED = -1  # as a width: no padding, each row straight after the last
 IDS, OFFSETS, WORD_IDS = range(3)  # where a column's per-token values come from
 
 _ROWS_AT_ONCE = 8  # padded first and then written over, while they are in the L1 cache
+_POSITIONS_PER_WORK = 4
+
+
+class Filling(Struct):
+    """The arguments of `fill_columns`, for each thread to see."""
+
+    shares: Shares
+    values: int
+    first: int
+    count: int
+    out: Ints
+    width: int
 
 
 @inline
@@ -81,26 +95,48 @@ def _fill_column(
         _write_template(column, before + between, after, depth, out, to)
 
 
-@entry
-def fill_columns(
-    layout: Layout,
-    plan: Plan,
-    tokens: Tokens,
-    values: int,
-    first: int,
-    count: int,
-    out: Ints,
-    at: int,
-    width: int,
-) -> None:
-    """Fills `count` of the layout's columns, each in an equal part of `out`, from position `at`."""
+@kernel
+def _fill_share(filling: Filling, index: int, member: int) -> None:
+    layout, share, values = filling.shares.layout, filling.shares.each[index], filling.values
+    tokens, rows, width = share.tokens, items(share.plan.rows), filling.width
     source = items(
         tokens.ids if values == IDS else tokens.offsets if values == OFFSETS else tokens.word_ids
     )
-    cells, size = TEMPLATE + layout.before + layout.between + layout.after, len(out) // count
-    for i in range(count):
-        column = part(layout.columns, (first + i) * cells, (first + i + 1) * cells)
-        plane = part(out, i * size, (i + 1) * size)
-        _fill_column(
-            layout, items(plan.rows), column, source, 1 + (values == OFFSETS), plane, at, width
-        )
+    cells, size = (
+        TEMPLATE + layout.before + layout.between + layout.after,
+        len(filling.out) // filling.count,
+    )
+    at = share.first_position if width == RAGGED else share.first_row * width
+    for i in range(filling.count):
+        column = part(layout.columns, (filling.first + i) * cells, (filling.first + i + 1) * cells)
+        plane = part(filling.out, i * size, (i + 1) * size)
+        _fill_column(layout, rows, column, source, 1 + (values == OFFSETS), plane, at, width)
+
+
+@entry
+def fill_columns(
+    filling: Filling, values: int, first: int, count: int, out: Ints, width: int
+) -> None:
+    """Fills `count` of the layout's columns from `first` on, each in an equal part of `out`."""
+    shares, filling.values, filling.first = filling.shares, values, first
+    filling.count, filling.out, filling.width = count, out, width
+    work = len(out) // _POSITIONS_PER_WORK
+    run_tasks(
+        shares.team, address_of(_fill_share), address_of(filling), 0, share_count(shares), work
+    )
+
+
+@entry
+def fill_bounds(shares: Shares, bounds: Int64s, samples: Int64s) -> None:
+    """Where each row starts and ends when rows are not padded; and its sample, if there is room."""
+    layout, at, bounds[0] = shares.layout, 0, 0
+    template = layout.before + layout.between + layout.after
+    for index in range(share_count(shares)):
+        rows = items(shares.each[index].plan.rows)
+        for row in range(0, len(rows), ROW_CELLS):
+            bounds[at + 1] = (
+                bounds[at] + template + rows[row + FIRST_COUNT] + rows[row + SECOND_COUNT]
+            )
+            if len(samples):
+                samples[at] = rows[row + SAMPLE]
+            at += 1

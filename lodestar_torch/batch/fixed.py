@@ -6,11 +6,11 @@ import torch
 
 from . import output
 from .batch import Batch
-from .fill import IDS
+from .fill import IDS, fill_columns
+from .job import Job
 from .layout import ABSENT, PADDING
 from .request import Keywords, Request
 from .route import CPU
-from .shares import Share, give_back
 
 _NAMES = ("input_ids", "attention_mask", "token_type_ids", "special_tokens_mask")
 
@@ -39,31 +39,31 @@ def keywords_for(out: Mapping[str, torch.Tensor], keywords: Keywords) -> Keyword
     )
 
 
-def write_into(out: Mapping[str, torch.Tensor], request: Request, shares: list[Share]) -> Batch:
+def write_into(out: Mapping[str, torch.Tensor], request: Request, job: Job) -> Batch:
     """Rows that the texts leave over become padding."""
     (capacity, width), device = out["input_ids"].shape, out["input_ids"].device
-    rows, longest = output.measure(request, shares)
+    rows, longest = job.rows, output.width_of(request, job)
     if rows > capacity:
         raise ValueError(f"out holds {capacity} rows, but there are {rows}")
     if longest > width:
-        row = max(shares, key=lambda share: share.longest).plan.sample
+        row = job.shares.plan.sample
         raise ValueError(
             f"row {row} has {longest} tokens, but out holds {width}; pass truncation=True to cut it"
         )
     targets = [out[name][:rows] for name in request.names]
-    if (ids := shares[0].device_ids) is not None:
+    if (ids := job.device_ids) is not None:
         from . import triton_fill
 
         triton_fill.fill(
-            request.layout, shares[0].plan, ids, width, [target[None] for target in targets]
+            request.layout, job.planned_rows(), ids, width, [target[None] for target in targets]
         )
     elif device == CPU:
         for column, target in enumerate(targets):
-            output.fill(request, shares, width, IDS, column, 1, target.numpy())
+            fill_columns(job.filling, IDS, column, 1, target.numpy(), width)
     else:
         for target, plane in zip(
             targets,
-            output.planes(request, shares, (len(targets), rows, width), width, device),
+            output.planes(request, job, (len(targets), rows, width), width, device),
             strict=True,
         ):
             target.copy_(plane)
@@ -71,11 +71,11 @@ def write_into(out: Mapping[str, torch.Tensor], request: Request, shares: list[S
         out[name][rows:] = int(column[PADDING])  # also tells autograd that the tensor has changed
     batch = Batch(out)
     if request.aligned:
-        batch.alignment = alignment = output.align(request, shares, (capacity, width), width)
+        batch.alignment = alignment = output.align(request, job, (capacity, width), width)
         alignment.offsets[rows:], alignment.word_ids[rows:], alignment.sequence_ids[rows:] = (
             0,
             ABSENT,
             ABSENT,
         )
-    give_back(shares, rows * (width + 1))
+    job.release()
     return batch

@@ -1,4 +1,4 @@
-"""What the planner and the fill kernels need to know about the rows of one call.
+"""What the kernels need to know about the rows of one call.
 
 Every output is a *column*, described by one row of numbers: its padding, its value over the first
 text and over the second, and its value at each of the template's tokens.
@@ -18,6 +18,10 @@ ABSENT = -1  # the word id and sequence id of padding and of template tokens
 
 class Layout(Struct):
     texts_per_row: int
+    is_split: bool  # each text is a list of words
+    aligned: bool
+    word_limit: int  # how many of a text's words are read
+    tokens_per_char: int  # at most; given if the texts of a pair must be compared
     budget: int  # the tokens that a row's texts may keep
     strategy: int
     cut_left: bool

@@ -11,9 +11,9 @@ from ..jit.memory import Int32s, Int64s
 from ..jit.spans import part
 from . import output
 from .batch import Alignment
-from .fill import IDS, RAGGED
+from .fill import IDS, RAGGED, fill_columns
+from .job import Job
 from .request import Request
-from .shares import Share, give_back
 
 # Lists share these objects, since making and freeing an int for each token costs far more.
 _NUMBERS = list(range(1 << 15))
@@ -47,19 +47,17 @@ def _append_columns(
             _append_row(values, numbers, flags, list_item(lists, c))
 
 
-def flat_columns(
-    request: Request, shares: list[Share]
-) -> tuple[Int32s, Int64s, Alignment | None, Int64s]:
-    """Each output with its rows end to end, and the rows' bounds, alignment and samples."""
-    (bounds, samples), width = output.bounds_and_samples(request, shares), RAGGED
+def flat_columns(request: Request, job: Job) -> tuple[Int32s, Int64s, Alignment | None]:
+    """Each output with its rows end to end, and the rows' bounds and alignment."""
+    bounds, width = output.row_bounds(job), RAGGED
     unpadded = bounds
     if request.pads:
-        rows, width = output.measure(request, shares)
-        bounds = np.arange(rows + 1) * width
+        width = output.width_of(request, job)
+        bounds = np.arange(job.rows + 1) * width
     columns = np.empty((len(request.names), bounds[-1]), np.int32)
-    output.fill(request, shares, width, IDS, 0, len(columns), columns)
-    alignment = output.align(request, shares, columns.shape[1:], width) if request.aligned else None
-    give_back(shares, columns.size + len(bounds))
+    fill_columns(job.filling, IDS, 0, len(columns), columns, width)
+    alignment = output.align(request, job, columns.shape[1:], width) if request.aligned else None
+    job.release()
 
     fixed_width = request.least_width + -request.least_width % request.multiple
     if 0 < fixed_width < width:  # unlike a tensor's, these rows need not grow with an uncut one
@@ -69,16 +67,17 @@ def flat_columns(
         ].ravel()
         columns, bounds = columns.compress(kept, 1), np.append(0, lengths.cumsum())
         alignment = alignment and Alignment._make(column[kept] for column in alignment)
-    return columns, bounds, alignment, samples
+    return columns, bounds, alignment
 
 
-def as_lists(request: Request, shares: list[Share]) -> dict[str, list[Any]]:
-    columns, bounds, alignment, samples = flat_columns(request, shares)
+def as_lists(request: Request, job: Job) -> dict[str, list[Any]]:
+    samples = output.row_samples(job) if request.overflow else None
+    columns, bounds, alignment = flat_columns(request, job)
     lists: dict[str, list[Any]] = {name: [] for name in request.names}
     _append_columns(columns, bounds, _NUMBERS, _FLAGS, list(lists.values()))
     if alignment is not None:
         spans = list(zip(*alignment.offsets.T.tolist(), strict=True))
         lists["offset_mapping"] = [spans[first:last] for first, last in pairwise(bounds.tolist())]
-    if request.overflow:
+    if samples is not None:
         lists["overflow_to_sample_mapping"] = samples.tolist()
     return lists

@@ -2,102 +2,95 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 import torch
 
-from ..jit.threads import run_all, thread_count
-from ..match.tokens import Tokens, join_words
+from ..match.tokens import Tokens
 from ..text.inputs import Inputs
 from ..text.parcel import Parcel
-from ..text.read import NO_LIMIT, Texts, read_texts
-from ..text.words import PackedWords, Words
+from ..text.stage import TextStage
+from ..text.words import PackedWords
 from . import plan
+from .job import Encoder, Job, borrow_job
+from .packing import count_packed, join_shares, pack_shares
 from .request import Request
-from .shares import SHARED_FROM, Share, borrow_share, cut_into_shares, give_back
-
-
-class Encoder(Protocol):
-    """The part that differs between kinds of model: strings to tokens."""
-
-    most_tokens_per_char: int
-    cost_per_char: int  # relative to WordPiece's
-
-    def encode(
-        self, strings: list[str], texts: Texts, first: int, last: int, tokens: Tokens
-    ) -> None: ...
+from .shares import UNPREPARED, encode_some, find_strings, read_and_cut, take_word_bounds
 
 
 class WordEncoder(Encoder, Protocol):
     """An encoder whose words can be packed in one place and matched in another."""
 
-    def pack(
-        self, strings: list[str], texts: Texts, first: int, last: int, buffers: Words
-    ) -> PackedWords: ...
+    stage: TextStage
 
-    def match(
-        self, parcel: Parcel, device: torch.device | None, tokens: Tokens
-    ) -> torch.Tensor | None: ...
+    def match_on_cpu(self, workspace: Any, words: PackedWords, tokens: Tokens) -> None: ...
+
+    def match_with_triton(
+        self, parcel: Parcel, device: torch.device, tokens: Tokens
+    ) -> torch.Tensor: ...
 
 
-def _read(
-    encoder: Encoder, inputs: Inputs, request: Request, texts: Texts
-) -> list[tuple[int, int]] | None:
-    """Returns ranges of samples for threads to share, or None if the batch is too small."""
-    if inputs.rows * request.least_width > request.max_positions:
-        raise too_many_positions(request, inputs.rows, request.least_width, None)
-    # Limits apply to one string, and would hide which of two lists of words is the longer.
-    reading = (
-        request.reading if inputs.word_bounds is None else (NO_LIMIT, 0, False, request.aligned)
+def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
+    rows = inputs.rows
+    if rows * request.least_width > request.max_positions:
+        raise too_many_positions(request, rows, request.least_width, None)
+    job = borrow_job(encoder)
+    if inputs.word_bounds is not None:
+        take_word_bounds(job.shares, inputs.word_bounds)
+    job.size = size = read_and_cut(
+        job.shares, request.layout, inputs.strings, rows, torch.get_num_threads()
     )
-    if (work := read_texts(texts, inputs.strings, *reading)) < 0:
-        inputs.refuse(~work)
-    return (
-        None
-        if work * encoder.cost_per_char < SHARED_FROM
-        else cut_into_shares(inputs, texts, work, thread_count())
-    )
+    if size < 0:
+        job.release()
+        inputs.refuse(~size)
+    return job
 
 
-def encode_on_cpu(encoder: Encoder, inputs: Inputs, request: Request) -> list[Share]:
-    share = borrow_share()
-    ranges = _read(encoder, inputs, request, share.texts)
-    if ranges is not None:
-        return _encode_in_threads(encoder, inputs, request, share, ranges)
-    encoder.encode(inputs.strings, share.texts, 0, len(inputs.strings), share.tokens)
-    _plan(share, inputs, request, 0, inputs.rows)
-    return [share]
+def _encode(job: Job, kernel: int, inputs: Inputs, request: Request) -> Job:
+    while True:
+        outcome, job.rows, job.longest, job.total = encode_some(job.shares, kernel)
+        if outcome == plan.PLANNED:
+            return job
+        if outcome == UNPREPARED:
+            job.make_shares()
+            if kernel:
+                job.make_workspaces(job.shares.team.size)
+        elif outcome > 0:
+            _refuse(job, outcome, inputs, request)
 
 
-def _encode_in_threads(
-    encoder: Encoder, inputs: Inputs, request: Request, reader: Share, ranges: list[tuple[int, int]]
-) -> list[Share]:
-    shares = [reader, *(borrow_share() for _ in ranges[1:])]
+def _packed_in_python(
+    encoder: WordEncoder, job: Job, inputs: Inputs
+) -> Iterator[tuple[Any, PackedWords]]:
+    job.make_shares()
+    for index, share in enumerate(job.shares.each[: job.shares.cuts.size - 1]):
+        first, last = find_strings(job.shares, index)
+        yield share, encoder.stage.pack(inputs.strings, job.shares.texts, first, last)
 
-    def encode(i: int) -> None:
-        first, last = map(inputs.first_string, ranges[i])
-        encoder.encode(inputs.strings, reader.texts, first, last, shares[i].tokens)
-        _plan(shares[i], inputs, request, *ranges[i])
 
-    run_all(encode, range(len(shares)))
-    return shares
+def encode_on_cpu(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
+    job, kernel = _read(encoder, inputs, request), encoder.kernel
+    if not kernel:
+        encoder = cast(WordEncoder, encoder)
+        for share, words in _packed_in_python(encoder, job, inputs):
+            encoder.match_on_cpu(job.make_workspaces(1)[0], words, share.tokens)
+    return _encode(job, kernel, inputs, request)
 
 
 def pack_words(
     encoder: WordEncoder, inputs: Inputs, request: Request, *, pinned: bool = False
 ) -> Parcel:
     """The CPU's part when the words are matched elsewhere."""
-    reader, parts = borrow_share(), {}
-    ranges = _read(encoder, inputs, request, reader.texts) or [(0, inputs.rows)]
-    shares = [reader, *(borrow_share() for _ in ranges[1:])]
-
-    def pack(i: int) -> None:
-        first, last = map(inputs.first_string, ranges[i])
-        parts[i] = encoder.pack(inputs.strings, reader.texts, first, last, shares[i].words)
-
-    run_all(pack, range(len(shares)))
-    parcel = Parcel.of([parts[i] for i in range(len(shares))], pinned=pinned)
-    give_back(shares, len(inputs.strings) + len(parcel.memory) // 8)
+    job = _read(encoder, inputs, request)
+    if encoder.stage.is_compiled:
+        job.make_shares()
+        pack_shares(job.packing, encoder.stage.rules)
+    else:
+        for share, words in _packed_in_python(encoder, job, inputs):
+            words.as_words(share.words)
+    parcel = Parcel.empty(*count_packed(job.packing), aligned=request.aligned, pinned=pinned)
+    join_shares(job.packing, *parcel.arrays())
+    job.release()
     return parcel
 
 
@@ -107,35 +100,29 @@ def match_words(
     inputs: Inputs,
     request: Request,
     device: torch.device | None,
-) -> list[Share]:
+) -> Job:
     """With Triton on a device, or else on the CPU. Of `inputs`, only the shape is used."""
-    share = borrow_share()
-    with explaining_memory(device):
-        share.device_ids = encoder.match(parcel, device, share.tokens)
-    _plan(share, inputs, request, 0, inputs.rows)
-    return [share]
+    job = _read(encoder, inputs.without_strings(), request)
+    job.size, tokens = len(parcel.memory), job.shares.each[0].tokens
+    if device is None:
+        encoder.match_on_cpu(job.make_workspaces(1)[0], parcel.arrays(), tokens)
+    else:
+        with explaining_memory(device):
+            job.device_ids = encoder.match_with_triton(parcel, device, tokens)
+    return _encode(job, 0, inputs, request)
 
 
 def encode_with_triton(
     encoder: WordEncoder, inputs: Inputs, request: Request, device: torch.device
-) -> list[Share]:
+) -> Job:
     parcel = pack_words(encoder, inputs, request, pinned=device.type == "cuda")
     return match_words(encoder, parcel, inputs, request, device)
 
 
-def _plan(share: Share, inputs: Inputs, request: Request, first: int, last: int) -> None:
-    if inputs.word_bounds is not None:
-        per_row = inputs.texts_per_row
-        join_words(
-            share.tokens,
-            inputs.word_bounds[first * per_row : last * per_row + 1],
-        )
-    outcome, share.rows, share.longest = plan.plan_rows(
-        request.layout, share.tokens, first, share.plan
-    )
-    if outcome == plan.PLANNED:
-        return
-    keywords, row = request.keywords, inputs.first_row + share.plan.sample
+def _refuse(job: Job, outcome: int, inputs: Inputs, request: Request) -> NoReturn:
+    keywords, rows, longest = request.keywords, job.rows, job.longest
+    row, window = inputs.first_row + job.shares.plan.sample, job.shares.plan.window
+    job.release()
     if outcome == plan.TOO_SHORT:
         raise ValueError(
             f"row {row}: the text that truncation={keywords.truncation!r} may cut is too short to "
@@ -145,9 +132,9 @@ def _plan(share: Share, inputs: Inputs, request: Request, first: int, last: int)
     if outcome == plan.STRIDE_TOO_LARGE:
         raise ValueError(
             f"row {row}: stride={keywords.stride} must be below the window, "
-            f"which is {share.plan.window} tokens here"
+            f"which is {window} tokens here"
         )
-    raise too_many_positions(request, share.rows, share.longest, row)
+    raise too_many_positions(request, rows, longest, row)
 
 
 def too_many_positions(

@@ -6,8 +6,8 @@ tokens `abcdefgh` are planned as `abcd defg gh`, or from the left as `efgh bcde 
 
 import numpy as np
 
-from ..jit.compile import entry, inline
-from ..jit.memory import Buffer, Int64s, Struct
+from ..jit.compile import inline, kernel
+from ..jit.memory import Buffer, Struct
 from ..jit.spans import append, clear, items
 from ..match.tokens import Tokens
 from .layout import LONGEST_FIRST, ONLY_FIRST, Layout
@@ -18,7 +18,10 @@ PLANNED, TOO_SHORT, STRIDE_TOO_LARGE, TOO_MANY_POSITIONS = range(4)
 
 class Plan(Struct):
     rows: Buffer[np.int64]
+    outcome: int
+    count: int  # of rows
     total: int  # the rows' lengths added up
+    longest: int
     shortest: int
     sample: int  # the one with the longest row, or the one that could not be planned
     window: int  # of the one whose stride was too large
@@ -56,15 +59,18 @@ def _window(layout: Layout, count: int, kept: int, index: int) -> tuple[int, int
     return (count - skipped - size if layout.cut_left else skipped), size
 
 
-@entry
-def plan_rows(
-    layout: Layout, tokens: Tokens, first_sample: int, plan: Plan
-) -> tuple[int, int, int]:
-    """Returns the outcome, the number of rows and the length of the longest."""
+@inline
+def start_plan(plan: Plan) -> None:
+    clear(plan.rows)
+    plan.outcome, plan.count, plan.total, plan.longest, plan.shortest = PLANNED, 0, 0, 0, 1 << 62
+
+
+@kernel
+def plan_rows(layout: Layout, tokens: Tokens, first_sample: int, plan: Plan) -> None:
+    start_plan(plan)
     bounds, per_row = items(tokens.bounds), layout.texts_per_row
     template = layout.before + layout.between + layout.after
-    rows, total, longest, shortest = 0, 0, 0, 1 << 62
-    clear(plan.rows)
+    rows, total, longest, shortest = 0, 0, 0, plan.shortest
     for i in range((len(bounds) - 1) // per_row):
         first_start, second_start = bounds[i * per_row], bounds[i * per_row + 1]
         first, second = second_start - first_start, bounds[(i + 1) * per_row] - second_start
@@ -76,16 +82,15 @@ def plan_rows(
             longest, plan.sample = length, first_sample + i
         rows += windows
         if min(first_kept, second_kept) < 0:
-            plan.sample = first_sample + i
-            return TOO_SHORT, rows, longest
+            plan.outcome, plan.sample = TOO_SHORT, first_sample + i
+            break
         if not windows:
-            plan.sample, plan.window = (
-                first_sample + i,
-                second_kept if first_windows else first_kept,
-            )
-            return STRIDE_TOO_LARGE, rows, longest
+            plan.outcome, plan.sample = STRIDE_TOO_LARGE, first_sample + i
+            plan.window = second_kept if first_windows else first_kept
+            break
         if windows > 1 and rows > layout.most_positions // longest:
-            return TOO_MANY_POSITIONS, rows, longest
+            plan.outcome = TOO_MANY_POSITIONS
+            break
         for k in range(windows):
             first_index, second_index = 0, k
             if k and first_windows > 1:
@@ -106,15 +111,4 @@ def plan_rows(
             )
             length = template + first_size + second_size
             total, shortest = total + length, min(shortest, length)
-    plan.total, plan.shortest = total, shortest
-    return PLANNED, rows, longest
-
-
-@entry
-def list_rows(layout: Layout, plan: Plan, bounds: Int64s, samples: Int64s, first_row: int) -> None:
-    """From `first_row` on: where each row ends when rows are not padded, and its sample."""
-    rows, template = items(plan.rows), layout.before + layout.between + layout.after
-    for r in range(len(rows) // ROW_CELLS):
-        row, at = r * ROW_CELLS, first_row + r
-        bounds[at + 1] = bounds[at] + template + rows[row + FIRST_COUNT] + rows[row + SECOND_COUNT]
-        samples[at] = rows[row + SAMPLE]
+    plan.count, plan.total, plan.longest, plan.shortest = rows, total, longest, shortest

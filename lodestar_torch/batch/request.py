@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
+from ..text.inputs import Shape
 from ..text.read import NO_LIMIT
 from ..vocab.template import Template
 from .layout import LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND, Layout, describe_columns
@@ -110,7 +111,7 @@ class Request:
     """Made once for each set of keywords, so that a call spends nothing on them."""
 
     def __init__(
-        self, settings: RowSettings, keywords: Keywords, texts_per_row: int, tokens_per_char: int
+        self, settings: RowSettings, keywords: Keywords, shape: Shape, tokens_per_char: int
     ) -> None:
         if getattr(keywords.return_tensors, "value", keywords.return_tensors) != "pt":
             raise ValueError(
@@ -118,6 +119,7 @@ class Request:
                 "the call returns torch "
                 "tensors. For lists, use encode_to_ids() or as_transformers()"
             )
+        texts_per_row, is_split = shape
         self.keywords, self.model_max_length = keywords, settings.model_max_length
         self.dtype, self.numpy_dtype = keywords.dtype, _chosen("dtype", keywords.dtype, _DTYPES)
         self.max_positions = whole_number("max_positions", keywords.max_positions, 0)
@@ -157,15 +159,11 @@ class Request:
         cut_left = _chosen(
             "truncation_side", keywords.truncation_side or settings.truncation_side, _SIDES
         )
-        # Word ids count from the start of the text, so aligning them means reading all of it.
-        reads_all = strategy is None or self.overflow or (cut_left and self.aligned)
+        # Word ids count from the start of the text, so aligning them means reading all of it. A
+        # limit applies to one string, so it would hide which of two lists of words is the longer.
+        reads_all = strategy is None or self.overflow or (cut_left and self.aligned) or is_split
         # Of two texts that are both cut, the longer keeps the odd token, so they must be compared.
-        self.reading = (
-            NO_LIMIT if reads_all else budget + 1,
-            tokens_per_char * (texts_per_row == 2 and strategy == LONGEST_FIRST and budget % 2),
-            cut_left,
-            self.aligned,
-        )
+        compares = texts_per_row == 2 and strategy == LONGEST_FIRST and budget % 2
 
         with_types = keywords.return_token_type_ids
         wanted = {
@@ -182,6 +180,10 @@ class Request:
         )
         self.layout = Layout(
             texts_per_row=texts_per_row,
+            is_split=is_split,
+            aligned=self.aligned,
+            word_limit=NO_LIMIT if reads_all else budget + 1,
+            tokens_per_char=tokens_per_char if compares else 0,
             budget=budget,
             strategy=strategy or LONGEST_FIRST,
             cut_left=cut_left,

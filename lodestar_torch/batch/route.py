@@ -11,9 +11,10 @@ import torch
 from ..match.pieces import Pieces
 from ..match.tokens import Tokens
 from ..text.parcel import Parcel
+from ..text.words import SLACK
 from ..vocab.template import Frame
 from .layout import Layout, describe_columns
-from .plan import Plan, plan_rows
+from .plan import ROW_CELLS
 
 Matcher = Literal["auto", "cpu", "triton"]
 Device = torch.device | str | int | None
@@ -105,18 +106,17 @@ def _works_or_warn(device: torch.device) -> bool:
 def _triton_failure(device: torch.device) -> Exception | None:
     """Makes a batch of one word, since a missing C compiler or driver shows only at a launch."""
     pieces = Pieces({"a": 0}, prefix="##", unknown_id=0, max_chars=1, added_ids=())
-    words = pieces.whole_words()._replace(text_ends=np.ones(1, np.int64))
-    layout = Layout(texts_per_row=1, budget=1, columns=describe_columns(["input_ids"], Frame(), 0))
-    tokens, plan = Tokens(), Plan()
+    parcel = Parcel.empty(SLACK, 1, 1, aligned=False, pinned=False)
+    text, starts, ends, text_ends, _ = parcel.arrays()
+    text[:], starts[:], ends[:], text_ends[:] = ord("a"), 0, 1, 1
+    layout = Layout(columns=describe_columns(["input_ids"], Frame(), 0))
     try:
         from ..match import cuda
         from . import triton_fill
 
-        ids = cuda.match(pieces, Parcel.of([words], pinned=False), device, tokens)
-        plan_rows(layout, tokens, 0, plan)
-        triton_fill.fill(
-            layout, plan, ids, 1, [torch.empty(1, 1, 1, dtype=torch.int64, device=device)]
-        )
+        ids = cuda.match(pieces, parcel, device, Tokens())
+        out = torch.empty(1, 1, 1, dtype=torch.int64, device=device)
+        triton_fill.fill(layout, np.zeros(ROW_CELLS, np.int64), ids, 1, [out])
     except torch.OutOfMemoryError:
         raise
     except Exception as error:

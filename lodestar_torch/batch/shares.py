@@ -1,55 +1,171 @@
-"""Cuts a large batch into shares of consecutive rows, which threads take one at a time."""
-
-from itertools import pairwise
+"""Cuts a batch into shares of consecutive rows, which threads encode and plan one at a time."""
 
 import numpy as np
-import torch
 
-from ..match.tokens import Tokens
-from ..text.inputs import Inputs
-from ..text.read import Texts, work_per_text
+from ..jit.atomics import observe
+from ..jit.calls import address_of, raise_any, try_call
+from ..jit.compile import entry, inline, kernel
+from ..jit.memory import Buffer, Int64s, Struct
+from ..jit.spans import append, assign, clear, items, part
+from ..jit.threads import MOST_THREADS, Team, lacks_helpers, run_tasks
+from ..match.memo import Memo
+from ..match.tokens import Tokens, join_words, start_tokens
+from ..text.pack import empty
+from ..text.read import Texts, locate_texts, work_for
 from ..text.words import Words
-from .plan import Plan
+from .layout import Layout
+from .plan import PLANNED, Plan, plan_rows, start_plan
 
-# In characters. Below the first, waking a thread costs more than it saves. The second bounds the
-# time between Ctrl-C checks, and the size of the buffers.
-SHARED_FROM = 1 << 18
-LARGEST_SHARE = 1 << 19
+UNPREPARED, UNFINISHED = -1, -2  # outcomes, beside the planner's
 
-_MOST_IDLE, _KEPT_SIZE = 8, 1 << 20
+_SHARES_AT_ONCE = 16  # for each thread, between checks for Ctrl-C
 
 
-class Share:
-    """Some of a batch's rows on their way from text to output."""
-
-    rows: int  # as planned
-    longest: int
-    device_ids: torch.Tensor | None = None  # from the Triton matcher
-
-    def __init__(self) -> None:
-        self.texts, self.words, self.tokens, self.plan = Texts(), Words(), Tokens(), Plan()
+class Share(Struct):
+    words: Words  # only if they are matched elsewhere
+    tokens: Tokens
+    plan: Plan
+    first_row: int
+    first_position: int  # when rows are not padded
 
 
-_idle: list[Share] = []
+class Shares(Struct):
+    team: Team
+    each: list[Share]  # may hold more than are in use
+    # In work, of which a plain character is one unit:
+    least_share: int
+    largest_share: int
+    # Of the encoder:
+    kernel: int
+    cost_per_char: int
+    memo: Memo
+    workspaces: list[Struct]  # one for each member of the team
+    # Of the batch:
+    layout: Layout
+    texts: Texts
+    word_bounds: Buffer[np.int64]
+    cuts: Buffer[np.int64]  # share i has the samples from `cuts[i]` up to `cuts[i + 1]`
+    work: int
+    done: int  # how many shares
+    plan: Plan  # their plans' figures, summed up
 
 
-def borrow_share() -> Share:
-    try:
-        return _idle.pop()
-    except IndexError:
-        return Share()
+def new_share() -> Share:
+    return Share(words=Words(), tokens=Tokens(), plan=Plan())
 
 
-def give_back(shares: list[Share], size: int) -> None:
-    """Keeps a few shares for their buffers, unless the batch's `size` shows that they are huge."""
-    if size < _KEPT_SIZE and len(_idle) < _MOST_IDLE and shares[0].device_ids is None:
-        _idle.extend(shares[:_MOST_IDLE])
+@inline
+def share_count(shares: Shares) -> int:
+    return shares.cuts.size - 1
 
 
-def cut_into_shares(inputs: Inputs, texts: Texts, work: int, threads: int) -> list[tuple[int, int]]:
-    """Ranges of samples with about equal work, as many for each thread."""
-    count = threads * -(-work // (threads * LARGEST_SHARE))
-    cuts = np.searchsorted(work_per_text(texts).cumsum(), np.arange(1, count) * (work // count))
-    if inputs.word_bounds is not None:
-        cuts = np.searchsorted(inputs.word_bounds, cuts)
-    return list(pairwise(sorted({0, *(cuts // inputs.texts_per_row).tolist(), inputs.rows})))
+@inline
+def _first_string(shares: Shares, sample: int) -> int:
+    text = sample * shares.layout.texts_per_row
+    return items(shares.word_bounds)[text] if shares.layout.is_split else text
+
+
+@inline
+def strings_of(shares: Shares, index: int) -> tuple[int, int]:
+    cuts = items(shares.cuts)
+    return _first_string(shares, cuts[index]), _first_string(shares, cuts[index + 1])
+
+
+@entry
+def find_strings(shares: Shares, index: int) -> tuple[int, int]:
+    return strings_of(shares, index)
+
+
+@entry
+def take_word_bounds(shares: Shares, word_bounds: Int64s) -> None:
+    assign(shares.word_bounds, word_bounds)
+
+
+@entry
+def read_and_cut(
+    shares: Shares, layout: Layout, strings: object, samples: int, threads: int
+) -> int:
+    """Gives each thread as many shares, of about equal work.
+
+    Returns the size of the strings, or `~index` of one that cannot be read.
+    """
+    texts, cuts = shares.texts, shares.cuts
+    texts.from_end, texts.aligned = layout.cut_left, layout.aligned
+    size, work = locate_texts(texts, strings, layout.word_limit, layout.tokens_per_char)
+    if size < 0:
+        return size
+    shares.layout, shares.work, shares.done, cuts.size = layout, work * shares.cost_per_char, 0, 0
+    append(cuts, 0)
+    if shares.work >= 2 * shares.least_share:
+        threads = min(threads, MOST_THREADS, shares.work // shares.least_share)
+        step = work // (threads * (shares.work // (threads * shares.largest_share) + 1)) + 1
+        string = passed = 0
+        for sample in range(1, samples):
+            while string < _first_string(shares, sample):
+                string, passed = string + 1, passed + work_for(texts, string)
+            if passed >= step * cuts.size:
+                append(cuts, sample)
+    append(cuts, samples)
+    shares.team.size = min(threads, share_count(shares))
+    return size
+
+
+@kernel
+def _plan_share(shares: Shares, index: int) -> None:
+    share, layout, cuts = shares.each[index], shares.layout, items(shares.cuts)
+    if layout.is_split:
+        first, last = cuts[index] * layout.texts_per_row, cuts[index + 1] * layout.texts_per_row
+        join_words(share.tokens, part(items(shares.word_bounds), first, last + 1))
+    plan_rows(layout, share.tokens, cuts[index], share.plan)
+
+
+@kernel
+def _encode_share(shares: Shares, index: int, member: int) -> None:
+    if shares.kernel:
+        first, last = strings_of(shares, index)
+        workspace, tokens = shares.workspaces[member], shares.each[index].tokens
+        raise_any(try_call(shares.kernel, workspace, shares.texts, first, last, tokens))
+    _plan_share(shares, index)
+
+
+@inline
+def _add_plan(whole: Plan, share: Share) -> None:
+    plan = share.plan
+    share.first_row, share.first_position = whole.count, whole.total
+    if plan.longest > whole.longest or plan.outcome != PLANNED:
+        whole.longest, whole.sample, whole.window = plan.longest, plan.sample, plan.window
+    whole.count, whole.total = whole.count + plan.count, whole.total + plan.total
+    whole.shortest, whole.outcome = min(whole.shortest, plan.shortest), plan.outcome
+
+
+@entry
+def encode_some(shares: Shares, kernel: int) -> tuple[int, int, int, int]:
+    """Returns an outcome, the number of rows, the length of the longest, and their total length.
+
+    `kernel` is the encoder's, or 0 if the shares hold their tokens already.
+    """
+    shares.kernel = kernel
+    team, whole, first, count = shares.team, shares.plan, shares.done, share_count(shares)
+    if len(shares.each) < count or lacks_helpers(team):
+        return UNPREPARED, 0, 0, 0
+    if kernel and (len(shares.workspaces) < team.size or observe(shares.memo.is_full)):
+        return UNPREPARED, 0, 0, 0
+    last = shares.done = min(count, first + team.size * _SHARES_AT_ONCE)
+    run_tasks(team, address_of(_encode_share), address_of(shares), first, last, shares.work)
+    if not first:
+        start_plan(whole)
+    for index in range(first, last):
+        if whole.outcome == PLANNED:
+            _add_plan(whole, shares.each[index])
+    outcome = UNFINISHED if whole.outcome == PLANNED and last < count else whole.outcome
+    return outcome, whole.count, whole.longest, whole.total
+
+
+@entry
+def shrink(shares: Shares) -> None:
+    clear(shares.texts.table, shares.word_bounds)
+    for index in range(len(shares.each)):
+        share = shares.each[index]
+        empty(share.words)
+        start_tokens(share.tokens)
+        clear(share.plan.rows)

@@ -7,10 +7,10 @@ import torch
 import triton
 import triton.language as tl
 
+from ..jit.memory import Int64s
 from . import layout as columns
 from . import plan as planned
 from .layout import Layout
-from .plan import Plan
 
 BLOCK, WARPS = 128, 4
 
@@ -92,13 +92,13 @@ def fill_rows(
 
 
 def fill(
-    layout: Layout, plan: Plan, ids: torch.Tensor, width: int, outputs: list[torch.Tensor]
+    layout: Layout, plan: Int64s, ids: torch.Tensor, width: int, outputs: list[torch.Tensor]
 ) -> None:
     """Each output holds one or more of the layout's columns along its first dimension.
 
     This runs on the caller's stream and waits for nothing, since the ids are already complete.
     """
-    rows, device = plan.rows.view().reshape(-1, planned.ROW_CELLS), ids.device
+    rows, device = plan.reshape(-1, planned.ROW_CELLS), ids.device
     if not outputs[0].numel():
         return
     size, pinned = rows.size + layout.columns.size, device.type == "cuda"

@@ -15,7 +15,7 @@ from ..batch.pipeline import match_words, pack_words
 from ..batch.request import Keywords, keywords_from
 from ..batch.route import ON_CPU, Device, in_loader_worker
 from ..jit.memory import Int64s
-from ..text.inputs import Inputs, gather
+from ..text.inputs import PAIRS, SINGLES, Inputs, gather
 from ..text.parcel import Parcel
 from ..tokenizers.base import Tokenizer
 
@@ -27,7 +27,7 @@ class PackedBatch:
     """What a worker sends in split mode: words that `Collator.finish` has yet to match."""
 
     words: Parcel
-    shape: Inputs
+    inputs: Inputs  # without its strings
     fields: dict[str, Any]
     word_labels: Any
     maker: int
@@ -74,16 +74,16 @@ class Collator:
         )
         self._text_key, self._text_pair_key, self._label_key = text_key, text_pair_key, label_key
         self._label_all_pieces, self._split, self._device = label_all_pieces, split, device
-        self._packs = split and hasattr(tokenizer._encoder, "pack")
+        self._packs = split and hasattr(tokenizer._encoder, "stage")
         self._load_kernels()
 
     def _load_kernels(self) -> None:
         """Here and now, so that no worker compiles any. It also checks the keywords."""
         tok, inputs = self.tokenizer, gather([[""]], None, True)
-        tok._request(1 if self._text_pair_key is None else 2, self._keywords)
+        tok._request(SINGLES if self._text_pair_key is None else PAIRS, self._keywords)
         keywords = Keywords(is_split_into_words=True, return_overflowing_tokens=True)
         if self._packs:
-            pack_words(tok._encoder, inputs, tok._request(1, keywords))
+            pack_words(tok._encoder, inputs, tok._request(inputs.shape, keywords))
         else:
             tok._batch(inputs, keywords, ON_CPU)
 
@@ -99,7 +99,7 @@ class Collator:
 
         tok, keywords = self.tokenizer, self._keywords_for(inputs)
         if self._packs:
-            words = pack_words(tok._encoder, inputs, tok._request(inputs.texts_per_row, keywords))
+            words = pack_words(tok._encoder, inputs, tok._request(inputs.shape, keywords))
             return PackedBatch(words, inputs.without_strings(), fields, word_labels, self._maker)
         on_cpu = self._device is None or self._split or in_loader_worker()
         route = ON_CPU if on_cpu else tok._route(self._device)
@@ -116,16 +116,16 @@ class Collator:
             raise ValueError(
                 "this batch was packed for another tokenizer; finish it with its own Collator"
             )
-        request = tok._request(packed.shape.texts_per_row, self._keywords_for(packed.shape))
-        shares = match_words(
+        request = tok._request(packed.inputs.shape, self._keywords_for(packed.inputs))
+        job = match_words(
             tok._encoder,
             packed.words,
-            packed.shape,
+            packed.inputs,
             request,
             route.device if route.triton else None,
         )
         return self._with_fields(
-            output.padded(request, shares, route.device), packed.fields, packed.word_labels
+            output.padded(request, job, route.device), packed.fields, packed.word_labels
         )
 
     def _is_split(self, texts: list[Any], has_label_lists: bool) -> bool:

@@ -16,7 +16,7 @@ from ..batch.batch import Batch
 from ..batch.request import Keywords, keywords_from, whole_number
 from ..batch.route import ON_CPU, Device, Route
 from ..jit.memory import Int64s
-from ..text.inputs import Inputs, check_collection, gather
+from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather
 from ..tokenizers.engine import Engine
 
 GROUPED_BATCHES = 64  # texts are sorted by length this many full batches at a time
@@ -37,7 +37,7 @@ def stream(
 ) -> Generator[Batch, None, None]:
     """Not itself a generator, so that bad arguments fail at the call."""
     keywords, route = keywords_from(given), tok._route(device)
-    tok._request(1 if text_pair is None else 2, keywords)
+    tok._request(SINGLES if text_pair is None else PAIRS, keywords)
     batch_size = whole_number("batch_size", batch_size, 1)
     if max_tokens is not None:
         max_tokens = whole_number("max_tokens", max_tokens, 1)
@@ -115,9 +115,9 @@ class _Batcher:
     ) -> Iterator[Int64s]:
         """Longest first, so that a budget too large for the device shows at once."""
         tok, inputs = self._tok, self._inputs(rows, first)
-        request = tok._request(inputs.texts_per_row, self._keywords._replace(max_positions=1 << 62))
+        request = tok._request(inputs.shape, self._keywords._replace(max_positions=1 << 62))
         widths = np.maximum(
-            output.counts(request, tok._encode(tok._encoder, inputs, request, ON_CPU)),
+            output.counts(tok._encode(tok._encoder, inputs, request, ON_CPU)),
             request.least_width,
         )
         widths += -widths % request.multiple

@@ -258,21 +258,17 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             self.split_special_tokens if split_special_tokens is None else split_special_tokens
         )
         tok = self.tokenizer._variant(not as_text, self.pad_token)
-        request = tok._request(inputs.texts_per_row, keywords)
-        shares = tok._encode(tok._encoder, inputs, request, ON_CPU)
-        if (
-            verbose
-            and max_length is None
-            and max(share.longest for share in shares) > self.model_max_length
-        ):
+        request = tok._request(inputs.shape, keywords)
+        job = tok._encode(tok._encoder, inputs, request, ON_CPU)
+        if verbose and max_length is None and job.longest > self.model_max_length:
             logger.warning_once(
                 f"A row is longer than the model's limit of {self.model_max_length} tokens."
             )
         data: dict[str, Any]
         if return_tensors == "pt" and request.pads:
-            data, return_tensors = dict(output.padded(request, shares, CPU)), None
+            data, return_tensors = dict(output.padded(request, job, CPU)), None
         else:
-            data = as_lists(request, shares)
+            data = as_lists(request, job)
         data = {name: data[name] for name in _KEY_ORDER if name in data}
         count = len(data["input_ids"])
         if return_length:
@@ -287,7 +283,9 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         ):
             data = {name: rows if name == "length" else rows[0] for name, rows in data.items()}
         encodings: Any = LazyEncodings(count, lambda: _row_encodings(tok, inputs, keywords))
-        return BatchEncoding(data, encodings, return_tensors, n_sequences=inputs.texts_per_row)
+        return BatchEncoding(
+            data, encodings, return_tensors, n_sequences=inputs.shape.texts_per_row
+        )
 
 
 def _row_encodings(
@@ -299,8 +297,8 @@ def _row_encodings(
         return_token_type_ids=True,
         return_attention_mask=True,
     )
-    request = tok._request(inputs.texts_per_row, keywords)
-    columns, bounds, alignment, _ = flat_columns(
+    request = tok._request(inputs.shape, keywords)
+    columns, bounds, alignment = flat_columns(
         request, tok._encode(tok._encoder, inputs, request, ON_CPU)
     )
 
@@ -321,7 +319,7 @@ def _row_encodings(
             types,
             mask,
             special,
-            inputs.texts_per_row,
+            inputs.shape.texts_per_row,
         )
 
     return encoding

@@ -18,6 +18,7 @@ import numba
 from numba.core import caching, registry
 from numba.core.compiler_lock import global_compiler_lock
 
+from . import access, arguments  # noqa: F401 (importing them teaches Numba our types)
 from .lowering import numba_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -113,12 +114,18 @@ def entry(function: Function) -> Function:
             with contextlib.suppress(RuntimeError):  # no folder is writable: compile each time
                 dispatcher._cache = _PackageCache(function)
             # From now on the partial goes straight to the machine code, past Numba's dispatcher.
-            kept = vars(call) | {"dispatcher": dispatcher, "first_call": first_call}
+            kept = vars(call) | {"dispatcher": dispatcher}
             call.__setstate__((dispatcher.machine_code(), (), {}, kept))  # type: ignore[attr-defined]
         return call.func
 
-    def first_call(*arguments: Any) -> Any:
-        return load()(*arguments)
+    def first_call(*given: Any) -> Any:
+        return load()(*given)
 
     call = functools.partial(first_call)
+    vars(call)["load"] = load
     return cast(Function, functools.update_wrapper(call, function))
+
+
+def preload(function: Callable[..., Any]) -> None:
+    """Compiles or loads an entry now, instead of at its first call."""
+    vars(function)["load"]()

@@ -1,4 +1,4 @@
-"""Reading and making Python objects inside kernels. All but `chars_at` need the GIL."""
+"""CPython's C API inside kernels. All but `chars_at` and the locks need the GIL."""
 
 from llvmlite import ir
 from numba import types
@@ -100,3 +100,18 @@ def put_number(code: Code, items: ir.Value, index: ir.Value, value: ir.Value) ->
     number = code.call("PyLong_FromSsize_t", POINTER, value)
     code.raise_if(cgutils.is_null(code.builder, number), MemoryError, "out of memory")
     code.call("PyList_SetItem", i32, items, index, number)
+
+
+@primitive(types.int64)
+def new_lock(code: Code) -> ir.Value:
+    return code.call("PyThread_allocate_lock", i64)
+
+
+@primitive(types.none)
+def acquire_lock(code: Code, lock: ir.Value) -> None:
+    code.call("PyThread_acquire_lock", i32, lock, i32(1))
+
+
+@primitive(types.none)
+def release_lock(code: Code, lock: ir.Value) -> None:
+    code.call("PyThread_release_lock", ir.VoidType(), lock)

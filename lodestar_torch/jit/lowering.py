@@ -5,7 +5,6 @@ access, vector loads and stores included.
 """
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args, get_origin
 
@@ -15,16 +14,12 @@ from numba import config, from_dtype, types
 from numba.core import cgutils
 from numba.core.typing import templates
 from numba.extending import (
-    NativeValue,
     lower_builtin,
-    lower_getattr_generic,
-    lower_setattr_generic,
     models,
     register_model,
-    unbox,
 )
 
-from .memory import ADDRESS, SIZE, Buffer, Chars, Ints, Struct, item_dtype
+from .memory import ADDRESS, SIZE, Atomic, Buffer, Chars, Ints, Struct, item_dtype
 
 i1, i8, i32, i64 = map(ir.IntType, (1, 8, 32, 64))
 POINTER = i8.as_pointer()
@@ -36,6 +31,14 @@ class SpanType(types.Type):
     def __init__(self, *items: types.Type) -> None:
         self.items = items
         super().__init__(f"span({', '.join(map(str, items))})")
+
+
+class StructsType(SpanType):
+    """A `list` of structs, held as a span of their addresses."""
+
+    def __init__(self, item: "StructType") -> None:
+        self.item, self.items = item, (types.int64,)
+        types.Type.__init__(self, f"list({item})")
 
 
 class BufferType(types.Type):
@@ -66,6 +69,7 @@ _PLAIN_TYPES = {
     None: types.none,
     Chars: CHARS,
     Ints: INTS,
+    Atomic: SpanType(types.int64),
 }
 
 
@@ -74,6 +78,8 @@ def numba_type(annotation: Any) -> types.Type:
         return _PLAIN_TYPES[annotation]
     if get_origin(annotation) is tuple:
         return types.Tuple([numba_type(part) for part in get_args(annotation)])
+    if get_origin(annotation) is list:
+        return StructsType(StructType(*get_args(annotation)))
     if get_origin(annotation) is None:
         return StructType(annotation)
     item = from_dtype(np.dtype(item_dtype(annotation)))
@@ -87,6 +93,7 @@ def represent(kind: type[types.Type], layout: Callable[[Any], ir.Type]) -> None:
 
 
 represent(SpanType, lambda _: SPAN_LAYOUT)
+represent(StructsType, lambda _: SPAN_LAYOUT)
 represent(BufferType, lambda _: i64.as_pointer())
 represent(StructType, lambda _: i64.as_pointer())
 represent(ObjectType, lambda _: POINTER)
@@ -124,7 +131,7 @@ class SpanCode:
     """A span, as a primitive receives it."""
 
     def __init__(self, code: Code, kind: SpanType, value: ir.Value) -> None:
-        self.code, self.items = code, kind.items
+        self.code, self.kind, self.items = code, kind, kind.items
         self.address, self.length, self.item_size = cgutils.unpack_tuple(code.builder, value, 3)
         if len(self.items) == 1:
             self.item_size = i64(self.items[0].bitwidth // 8)
@@ -178,6 +185,8 @@ def _wrap(code: Code, kind: types.Type, value: ir.Value) -> Any:
         return SpanCode(code, kind, value)
     if isinstance(kind, BufferType):
         return BufferCode(value, kind.item)
+    if isinstance(kind, types.Dispatcher):
+        return kind.dispatcher
     if isinstance(kind, types.Integer | types.Boolean):
         return code.context.cast(code.builder, value, kind, types.int64)
     return value
@@ -215,103 +224,3 @@ def primitive(returns: Any, *, overloads: Any = None) -> Callable[[Callable[...,
         return emit
 
     return register
-
-
-def _widened(item: types.Type) -> types.Type:
-    return types.float64 if isinstance(item, types.Float) else types.int64
-
-
-@primitive(types.int64, overloads=len)
-def _length(code: Code, span: SpanCode) -> ir.Value:
-    return span.length
-
-
-@primitive(lambda span, _: _widened(span.items[0]), overloads=operator.getitem)
-def _get(code: Code, span: SpanCode, index: ir.Value) -> ir.Value:
-    def load(item: types.Type) -> ir.Value:
-        value = code.builder.load(span.pointer(index, code.context.get_value_type(item)))
-        return code.context.cast(code.builder, value, item, _widened(item))
-
-    return span.for_item_type(load)
-
-
-@primitive(types.none, overloads=operator.setitem)
-def set_item(code: Code, span: SpanCode, index: ir.Value, value: ir.Value) -> None:
-    def store(item: types.Type) -> None:
-        narrow = code.context.cast(code.builder, value, _widened(item), item)
-        code.builder.store(narrow, span.pointer(index, narrow.type))
-
-    span.for_item_type(store)
-
-
-def _field(owner: types.Type, name: str) -> tuple[int, types.Type]:
-    cell, kind = (
-        {"size": (SIZE, int)}[name] if isinstance(owner, BufferType) else owner.struct.fields[name]
-    )
-    return cell, numba_type(kind)
-
-
-def _get_field(context: Any, b: ir.IRBuilder, owner: Any, cells: ir.Value, name: str) -> ir.Value:
-    code, (index, kind) = Code(context, b), _field(owner, name)
-    cell = code.cell(cells, index)
-    if isinstance(kind, BufferType):
-        return cell
-    if isinstance(kind, SpanType):
-        return code.span_in(cell, kind.items[0])
-    if isinstance(kind, StructType):
-        return b.inttoptr(b.load(cell), cell.type)
-    return context.cast(b, b.load(cell), types.int64, kind)
-
-
-def _set_field(context: Any, b: ir.IRBuilder, signature: Any, values: Any, name: str) -> None:
-    cell = Code(context, b).cell(values[0], _field(signature.args[0], name)[0])
-    b.store(context.cast(b, values[1], signature.args[1], types.int64), cell)
-
-
-for _owner in (StructType, BufferType):
-
-    @templates.infer_getattr
-    class _Fields(templates.AttributeTemplate):
-        key = _owner
-
-        def generic_resolve(self, owner: types.Type, name: str) -> types.Type:
-            return _field(owner, name)[1]
-
-    lower_getattr_generic(_owner)(_get_field)
-    lower_setattr_generic(_owner)(_set_field)
-
-
-@unbox(ObjectType)
-def _unbox_object(_: ObjectType, obj: ir.Value, c: Any) -> NativeValue:
-    return NativeValue(obj)
-
-
-@unbox(StructType)
-def _unbox_struct(_: StructType, obj: ir.Value, c: Any) -> NativeValue:
-    cells = c.builder.bitcast(c.pyapi.long_as_voidptr(obj), i64.as_pointer())
-    return NativeValue(cells, is_error=cgutils.is_null(c.builder, cells))
-
-
-@unbox(SpanType)
-def _unbox_span(kind: SpanType, obj: ir.Value, c: Any) -> NativeValue:
-    code, b = Code(c.context, c.builder), c.builder
-    view = c.pyapi.alloca_buffer()
-    contiguous = i32(0)  # PyBUF_SIMPLE: anything else is refused by the array itself
-    failed = b.icmp_signed(
-        "!=", code.call("PyObject_GetBuffer", i32, obj, view, contiguous), i32(0)
-    )
-    address, _, size, item_size = cgutils.unpack_tuple(
-        b,
-        b.load(b.bitcast(view, ir.LiteralStructType([POINTER, POINTER, i64, i64]).as_pointer())),
-        4,
-    )
-    fits = [b.icmp_signed("==", item_size, i64(item.bitwidth // 8)) for item in kind.items]
-    wrong = b.not_(functools.reduce(b.or_, fits))
-    with b.if_then(b.and_(wrong, b.not_(failed))):
-        c.pyapi.err_set_string("PyExc_TypeError", f"a kernel expected a {kind}")
-    length = b.lshr(size, b.cttz(item_size, i1(0)))
-    return NativeValue(
-        code.span(address, length, item_size),
-        is_error=b.or_(failed, wrong),
-        cleanup=lambda: c.pyapi.release_buffer(view),
-    )

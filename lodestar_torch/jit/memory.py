@@ -4,16 +4,16 @@
         weights: Int32s            # a NumPy array, which the struct keeps alive
         seen: Buffer[np.int64]     # grows inside kernels, without the GIL
         total: int
+        parts: list[Part]          # other structs, which it also keeps alive
 
 A kernel sees any array as a flat *span*: an address and a length. Items read as int64 (or
 float64), and negative indices do not wrap. A struct crosses into a kernel as one pointer, which
-keeps a call near 0.1 microseconds however much state it carries. `lowering.py` teaches Numba these
-types.
+keeps a call near 0.1 microseconds however much state it carries.
 """
 
 import ctypes
 import inspect
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypeAlias, TypeVar, get_origin
+from typing import Annotated, Any, ClassVar, Generic, NoReturn, Self, TypeAlias, TypeVar, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,12 +26,15 @@ Float32s: TypeAlias = NDArray[np.float32]
 # Two spans whose item size is known only at run time.
 Chars: TypeAlias = NDArray[np.unsignedinteger[Any]]  # a string's code points: 1, 2 or 4 bytes each
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]  # a caller's tensor: int32 or int64
+Atomic: TypeAlias = Annotated[int, "atomic"]  # a field that kernels reach through `atomics.py`
 
 Item = TypeVar("Item", bound=np.generic)
 
 # Every field is three int64 cells. An int or a nested struct uses the first alone.
 ADDRESS, SIZE, CAPACITY = range(3)
+ITEM_SIZE = CAPACITY  # a span has no capacity
 FIELD_CELLS = 3
+_GAP = 8  # cells around a struct, so that two threads' structs never share a cache line
 
 _HUGE_PAGE = 1 << 21
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
@@ -91,13 +94,13 @@ class Struct(int):
         annotations = inspect.get_annotations(cls).items()
         cls.fields = {name: (i * FIELD_CELLS, kind) for i, (name, kind) in enumerate(annotations)}
         for name, (cell, kind) in cls.fields.items():
-            if kind in (int, bool):
+            if kind in (int, bool, Atomic):
                 setattr(cls, name, property(lambda self, cell=cell: self._cells[cell]))  # type: ignore[misc]
 
     def __new__(cls, **values: Any) -> Self:
-        storage = (ctypes.c_int64 * (FIELD_CELLS * len(cls.fields)))()
-        self = super().__new__(cls, ctypes.addressof(storage))
-        cells = vars(self)["_cells"] = memoryview(storage).cast("B").cast("q")
+        storage = (ctypes.c_int64 * (FIELD_CELLS * len(cls.fields) + 2 * _GAP))()
+        self = super().__new__(cls, ctypes.addressof(storage) + 8 * _GAP)
+        cells = vars(self)["_cells"] = memoryview(storage).cast("B").cast("q")[_GAP:]
         for name, (cell, kind) in self.fields.items():
             if get_origin(kind) is Buffer:
                 vars(self)[name] = Buffer(cells[cell : cell + FIELD_CELLS], item_dtype(kind))
@@ -107,14 +110,17 @@ class Struct(int):
 
     def __setattr__(self, name: str, value: Any) -> None:
         (cell, kind), cells = self.fields[name], vars(self)["_cells"]
-        if kind in (int, bool):
+        if kind in (int, bool, Atomic):
             cells[cell] = int(value)
             return
         if isinstance(value, Struct):
             cells[cell] = value
         else:
-            value = np.ascontiguousarray(value, item_dtype(kind))
-            cells[cell + ADDRESS], cells[cell + SIZE] = value.ctypes.data, value.size
+            if get_origin(kind) is list:
+                array = vars(self)[f"_{name}_addresses"] = np.array([*map(int, value)], np.int64)
+            else:
+                array = value = np.ascontiguousarray(value, item_dtype(kind))
+            cells[cell + ADDRESS], cells[cell + SIZE] = array.ctypes.data, array.size
         vars(self)[name] = value
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:

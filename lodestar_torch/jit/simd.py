@@ -280,3 +280,17 @@ def copy_run(
         return b.load(source.pointer(b.add(first, i), _vector(item, lanes)), align=1)
 
     _store_run(code, out, at, count, load)
+
+
+@primitive(types.none)
+def copy_adding(
+    code: Code, out: SpanCode, at: ir.Value, source: SpanCode, amount: ir.Value
+) -> None:
+    """`out[at : at + len(source)] = source + amount`."""
+    b, item = code.builder, source.items[0]
+
+    def load(i: ir.Value, lanes: int) -> ir.Value:
+        kind = _vector(item, lanes)
+        return b.add(b.load(source.pointer(i, kind), align=1), _splat(b, amount, kind))
+
+    _store_run(code, out, at, source.length, load)

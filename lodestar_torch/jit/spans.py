@@ -4,6 +4,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from .access import set_item
 from .lowering import (
     CHARS,
     INTS,
@@ -17,7 +18,6 @@ from .lowering import (
     i32,
     i64,
     primitive,
-    set_item,
 )
 from .memory import ADDRESS, CAPACITY, SIZE
 

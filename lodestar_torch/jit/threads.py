@@ -1,51 +1,163 @@
-"""Runs kernels side by side on a plain thread pool, which a forked child starts afresh."""
+"""Helper threads that take tasks from kernels, with no Python in between.
 
+A helper stays awake for about 100 microseconds after a task, and then sleeps. Handing a task to one
+that is awake takes well under a microsecond, so even a small batch gains from it. Waking one takes
+several, so that is done only once it has slept through enough work to repay it.
+
+A caller never waits for a helper to arrive: it takes back any offer that is still open, and does
+that work itself.
+"""
+
+import contextlib
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+import threading
 
-import torch
+from .atomics import fetch_add, give_way, observe, pause, publish, swap_if
+from .calls import raise_any, try_call
+from .compile import entry, inline, kernel, preload
+from .cpython import acquire_lock, new_lock, release_lock
+from .memory import Atomic, Struct
 
-Task = TypeVar("Task")
+MOST_THREADS = 16
 
-MOST_THREADS = 16  # each keeps a few MB of scratch
+_WORTH_WAKING = 1 << 15  # work, in units that take about a nanosecond
+_PAUSES, _WAKEFUL_ROUNDS = 64, 64
 
-
-def _start_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(MOST_THREADS - 1, "lodestar_torch")
+_ABSENT, _ASLEEP, _IDLE, _RESERVED, _OFFERED, _WORKING, _DONE = range(7)
 
 
-_pool: ThreadPoolExecutor
-_start_pool()
+class _Tasks(Struct):
+    kernel: int  # its address
+    subject: int  # the address of the struct that it works on
+    last: int
+    next: Atomic
+    error: Atomic
+
+
+class _Helper(Struct):
+    state: Atomic
+    tasks: _Tasks
+    first_task: int
+    member: int  # its number in any team, where the caller is 0
+    lock: int  # it sleeps on this
+    missed: Atomic  # the work that it has slept through
+    is_started: bool
+
+
+class Team(Struct):
+    """One caller's means to share out work. All teams draw on the same helpers."""
+
+    size: int  # the most threads to use, the caller included
+    helpers: list[_Helper]
+    tasks: _Tasks
+
+
+_HELPERS = [_Helper(member=member) for member in range(1, MOST_THREADS)]
+
+
+def _forget_helpers() -> None:
+    for helper in _HELPERS:
+        helper.state, helper.is_started = _ABSENT, False
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_pool)
+    os.register_at_fork(after_in_child=_forget_helpers)
 
 
-def thread_count() -> int:
-    return min(torch.get_num_threads(), MOST_THREADS)
+def new_team() -> Team:
+    return Team(size=1, helpers=_HELPERS, tasks=_Tasks())
 
 
-def run_all(work: Callable[[Task], object], tasks: Sequence[Task]) -> None:
-    """Calls `work` on each task. The caller works too, so a busy pool delays nothing."""
-    waiting = list(reversed(tasks))
+@inline
+def lacks_helpers(team: Team) -> bool:
+    return team.size > 1 and not team.helpers[team.size - 2].is_started
 
-    def drain() -> None:
-        try:
-            while True:
-                try:
-                    task = waiting.pop()
-                except IndexError:
-                    return
-                work(task)
-        finally:
-            waiting.clear()  # after an error or Ctrl-C, the others stop at their next task
 
-    helpers = [_pool.submit(drain) for _ in range(min(thread_count(), len(tasks)) - 1)]
-    try:
-        drain()
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+def start_helpers(team: Team) -> None:
+    for helper in team.helpers[: team.size - 1]:
+        if not helper.is_started:
+            helper.is_started = True
+            preload(_serve)
+            with contextlib.suppress(RuntimeError):  # no more threads: the caller does the work
+                threading.Thread(None, _serve, "lodestar_torch", (helper,), daemon=True).start()
+
+
+@kernel
+def _work(tasks: _Tasks, task: int, member: int) -> None:
+    while task < tasks.last and not observe(tasks.error):
+        error = try_call(tasks.kernel, tasks.subject, task, member)
+        if error:
+            publish(tasks.error, error)
+        task = fetch_add(tasks.next, 1)
+
+
+@inline
+def _reaches(helper: _Helper, state: int) -> bool:
+    """Waits a microsecond or so."""
+    for _ in range(_PAUSES):
+        if observe(helper.state) == state:
+            return True
+        pause()
+    give_way()
+    return False
+
+
+@entry
+def _serve(helper: _Helper) -> None:
+    if not swap_if(helper.state, _ABSENT, _IDLE):  # two callers started it at once
+        return
+    helper.lock, idle_rounds = new_lock(), 0
+    acquire_lock(helper.lock)
+    while helper.is_started:
+        idle_rounds += 1
+        if _reaches(helper, _OFFERED) and swap_if(helper.state, _OFFERED, _WORKING):
+            _work(helper.tasks, helper.first_task, helper.member)
+            publish(helper.state, _DONE)
+            idle_rounds = 0
+        elif idle_rounds > _WAKEFUL_ROUNDS and swap_if(helper.state, _IDLE, _ASLEEP):
+            acquire_lock(helper.lock)
+            idle_rounds = 0
+
+
+@inline
+def _offer(helper: _Helper, tasks: _Tasks, first_task: int, work: int) -> bool:
+    if not swap_if(helper.state, _IDLE, _RESERVED):
+        if fetch_add(helper.missed, work) + work < _WORTH_WAKING:
+            return False
+        if not swap_if(helper.state, _ASLEEP, _RESERVED):
+            return False
+        publish(helper.missed, 0)
+        release_lock(helper.lock)
+    helper.tasks, helper.first_task = tasks, first_task
+    publish(helper.state, _OFFERED)
+    return True
+
+
+@inline
+def run_tasks(team: Team, kernel: int, subject: int, first: int, last: int, work: int) -> None:
+    """Calls `kernel(subject, task, member)` for each task, and raises any error of theirs.
+
+    No two tasks with the same member run at once. Member i starts on task `first + i`, so from one
+    run to the next it finds that task's data in its own cache.
+    """
+    if last - first == 1:
+        raise_any(try_call(kernel, subject, first, 0))
+        return
+    tasks, helpers, count = team.tasks, team.helpers, min(team.size, last - first) - 1
+    tasks.kernel, tasks.subject, tasks.last = kernel, subject, last
+    publish(tasks.next, first + count + 1)
+    publish(tasks.error, 0)
+    engaged = 0  # a bit for each helper
+    for i in range(count):
+        engaged |= _offer(helpers[i], tasks, first + i + 1, work // (count + 1)) << i
+    _work(tasks, first, 0)
+    for i in range(count):
+        if not engaged >> i & 1 or swap_if(helpers[i].state, _OFFERED, _IDLE):
+            engaged &= ~(1 << i)
+            _work(tasks, first + i + 1, 0)
+    for i in range(count):
+        if engaged >> i & 1:
+            while not _reaches(helpers[i], _DONE):
+                pass
+            publish(helpers[i].state, _IDLE)
+    raise_any(observe(tasks.error))

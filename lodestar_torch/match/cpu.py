@@ -2,24 +2,24 @@
 
 import numpy as np
 
+from ..jit.calls import address_of
 from ..jit.compile import entry, kernel
-from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
-from ..jit.spans import append, clear, items, part, prefetch, reserve
+from ..jit.memory import Buffer, Bytes, Int32s, Struct
+from ..jit.spans import append, clear, items, part, reserve
 from ..text.pack import empty, pack_some, start_packing
 from ..text.read import Texts
 from ..text.rules import Rules
 from ..text.unicode import is_continuation
-from ..text.words import SLACK, PackedWords, Words
+from ..text.words import SLACK, Words
 from ..vocab.trie import CONTINUING_ROOT, FIRST_ROOT, try_step
 from . import memo as memos
 from .align import align
-from .memo import SLOT_IDS, Memo
+from .memo import SLOT_IDS, Memo, Reader
 from .pieces import Pieces
 from .tokens import Tokens, start_tokens
 
 _PACKED_BYTES = 1 << 13  # text is packed and matched in turns, so that it stays in the L1 cache
 _GROUP = 2048  # words whose keys are made together
-_AHEAD = 32  # how many words early a memo slot is fetched
 
 
 class Workspace(Struct):
@@ -30,9 +30,8 @@ class Workspace(Struct):
     max_chars: int
     piece_sizes: Int32s
     prefix_size: int
-    memo: Memo
-    keys: Int64s
-    homes: Int32s
+    rules: Rules
+    reader: Reader
     words: Words
     token_ends: Buffer[np.int32]
 
@@ -65,11 +64,10 @@ def _match_elsewhere(
     work: Workspace, w: int, text: Bytes, start: int, end: int, ids: Int32s, at: int
 ) -> int:
     """Writes the ids of a word that is not in its home slot, and returns their count."""
-    memo, keys, slot = work.memo, work.keys, work.homes[w]
-    count = memos.recall_elsewhere(memo, slot, keys, w, text, start, end, ids, at)
-    if count == memos.NOT_FOUND:
+    count, slot = memos.recall(work.reader, w, text, start, end, ids, at)
+    if not count:
         count = _walk(work, part(text, start, end), ids, at) - at
-        memos.remember(memo, slot, keys, w, text, start, end, ids, at, count)
+        memos.remember(work.reader, w, slot, text, start, end, ids, at, count)
     return count
 
 
@@ -83,20 +81,11 @@ def _match_group(
     count: int,
     token_ends: Int32s,
 ) -> int:
-    """Short loops: the hashing vectorizes, and the slots' cache misses overlap."""
-    slots, padding, keys, homes = work.memo.slots, work.memo.padding, work.keys, work.homes
+    slots = work.reader.memo.slots
+    keys, homes = memos.find_homes(work.reader, text, starts, ends)
     for w in range(len(starts)):
-        memos.write_key(padding, text, starts[w], ends[w], keys, w)
-    for w in range(len(starts)):
-        homes[w] = memos.home_slot(keys, w)
-    for w in range(_AHEAD):
-        prefetch(slots, homes[w])
-    for w in range(len(starts)):
-        prefetch(slots, homes[w + _AHEAD])
-        if memos.holds(slots, homes[w], keys, w):
-            count += memos.recall(slots, homes[w], ids, count)
-        else:
-            count += _match_elsewhere(work, w, text, starts[w], ends[w], ids, count)
+        found = memos.recall_at_home(slots, keys, homes, w, ids, count)
+        count += found if found else _match_elsewhere(work, w, text, starts[w], ends[w], ids, count)
         token_ends[w] = count
     return count
 
@@ -123,11 +112,10 @@ def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None
     clear(work.token_ends)
 
 
-@entry
-def _encode(
-    work: Workspace, rules: Rules, texts: Texts, first: int, last: int, tokens: Tokens
-) -> None:
-    words = work.words
+@kernel
+def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens) -> None:
+    """The text stage and the match in one kernel."""
+    rules, words = work.rules, work.words
     start_packing(words, first)
     start_tokens(tokens)
     while words.index < last:
@@ -137,48 +125,28 @@ def _encode(
 
 
 @entry
-def _match_packed(work: Workspace, words: Words, tokens: Tokens) -> None:
+def find_kernel() -> int:
+    return address_of(_encode)
+
+
+@entry
+def match_packed(work: Workspace, words: Words, tokens: Tokens) -> None:
     start_tokens(tokens)
     _match(work, words, words.origins.size > 0, tokens)
 
 
-class CpuMatcher:
-    """Lends each caller a workspace, and keeps it afterwards so that its memo stays warm."""
+def make_workspace(pieces: Pieces, memo: Memo) -> Workspace:
+    return Workspace(
+        nodes=pieces.trie.numpy(),
+        unknown_id=pieces.unknown_id,
+        max_chars=pieces.max_chars,
+        piece_sizes=pieces.sizes,
+        prefix_size=len(pieces.prefix),
+        reader=Reader(memo=memo),
+        words=Words(),
+    )
 
-    def __init__(self, pieces: Pieces) -> None:
-        self.pieces = pieces
-        self._idle: list[Workspace] = []
 
-    def encode(self, rules: Rules, texts: Texts, first: int, last: int, tokens: Tokens) -> None:
-        """The text stage and the match in one kernel."""
-        work = self._borrow()
-        _encode(work, rules, texts, first, last, tokens)
-        self._idle.append(work)
-
-    def match(self, words: PackedWords, tokens: Tokens) -> None:
-        work = self._borrow()
-        _match_packed(work, words.as_words(), tokens)
-        self._idle.append(work)
-
-    def _borrow(self) -> Workspace:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return self._new_workspace()
-
-    def _new_workspace(self) -> Workspace:
-        pieces = self.pieces
-        work = Workspace(
-            nodes=pieces.trie.numpy(),
-            unknown_id=pieces.unknown_id,
-            max_chars=pieces.max_chars,
-            piece_sizes=pieces.sizes,
-            prefix_size=len(pieces.prefix),
-            memo=memos.make_memo(),
-            keys=np.empty(2 * _GROUP, np.int64),
-            homes=np.zeros(_GROUP + _AHEAD, np.int32),
-            words=Words(),
-        )
-        # Matching the vocabulary's own words fills the memo with them.
-        _match_packed(work, pieces.whole_words().as_words(), Tokens())
-        return work
+def warm_up(pieces: Pieces, memo: Memo) -> None:
+    """Matching the vocabulary's own words fills the memo with them."""
+    match_packed(make_workspace(pieces, memo), pieces.whole_words().as_words(), Tokens())

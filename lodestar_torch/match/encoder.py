@@ -1,11 +1,16 @@
 """WordPiece from strings to tokens: a text stage joined to the two matchers."""
 
+import functools
+from typing import Any
+
 import torch
 
 from ..text.parcel import Parcel
-from ..text.read import Texts
 from ..text.stage import TextStage
-from .cpu import CpuMatcher
+from ..text.words import PackedWords
+from . import cpu
+from .memo import Memo, MemoKeeper
+from .pieces import Pieces
 from .tokens import Tokens
 
 
@@ -13,26 +18,27 @@ class WordPieceEncoder:
     most_tokens_per_char = 3
     cost_per_char = 1
 
-    def __init__(self, stage: TextStage, matcher: CpuMatcher) -> None:
-        self.stage, self.matcher = stage, matcher
-        self.pack, self.normalize = stage.pack, stage.normalize
-        self.rewrites_text = stage.callback is not None
+    def __init__(self, stage: TextStage, pieces: Pieces, memo: MemoKeeper) -> None:
+        self.stage, self.pieces, self.memo = stage, pieces, memo
+        self.normalize, self.rewrites_text = stage.normalize, stage.callback is not None
+        self.idle_jobs: list[Any] = []
 
-    def encode(
-        self, strings: list[str], texts: Texts, first: int, last: int, tokens: Tokens
-    ) -> None:
-        if self.stage.is_compiled:
-            self.matcher.encode(self.stage.rules, texts, first, last, tokens)
-        else:
-            self.matcher.match(self.pack(strings, texts, first, last), tokens)
+    @functools.cached_property
+    def kernel(self) -> int:
+        return cpu.find_kernel() if self.stage.is_compiled else 0
 
-    def match(
-        self, parcel: Parcel, device: torch.device | None, tokens: Tokens
-    ) -> torch.Tensor | None:
-        """With Triton on `device`, where the ids then stay; on the CPU if it is None."""
-        if device is None:
-            self.matcher.match(parcel.arrays(), tokens)
-            return None
+    def workspace(self, memo: Memo) -> cpu.Workspace:
+        work = cpu.make_workspace(self.pieces, memo)
+        work.rules = self.stage.rules
+        return work
+
+    def match_on_cpu(self, workspace: cpu.Workspace, words: PackedWords, tokens: Tokens) -> None:
+        cpu.match_packed(workspace, words.as_words(), tokens)
+
+    def match_with_triton(
+        self, parcel: Parcel, device: torch.device, tokens: Tokens
+    ) -> torch.Tensor:
+        """The ids stay on the device."""
         from . import cuda
 
-        return cuda.match(self.matcher.pieces, parcel, device, tokens)
+        return cuda.match(self.pieces, parcel, device, tokens)

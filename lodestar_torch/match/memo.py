@@ -1,22 +1,25 @@
-"""A fixed-size memo from a word's bytes to its ids, which saves most words a walk of the trie.
+"""A memo from a word's bytes to its ids, which saves most words a walk of the trie.
 
-A word's *key* is its first 16 bytes, padded with 0xFF, which no word holds.
+It is a hash table of 32-byte *slots*, each a 16-byte *key* and four int32s. A word of up to 15
+bytes is its own key, padded with 0xFF; a longer word's key is its hash. Up to four ids of a short
+word stand in the slot, with their count in the last byte. Any other slot has 0 there, and points
+into a *log* that holds the word and its ids.
 
-A word of up to 15 bytes and 4 ids has a 32-byte *slot*: its key, then its ids, with their count in
-the last byte. It sits in its home slot, or beside it in the same cache line. Any other word goes
-into a *log*, found through an index; a full log starts again.
-
-Each thread has a memo of its own, so there is nothing to lock.
+All threads share one memo, without locks. That is safe because a slot is written only once, its key
+last, and because a half-written key still holds a byte that no word does. So nothing is evicted: a
+full memo is replaced by a new one.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
-from ..jit.compile import inline
-from ..jit.memory import Bytes, Int32s, Int64s, Struct, on_huge_pages
+from ..jit.atomics import fetch_add, finish_reads, finish_writes, publish, swap_if
+from ..jit.compile import inline, kernel
+from ..jit.memory import Atomic, Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
 from ..jit.simd import (
     KEY,
     either,
-    fill_run,
     load_key,
     same,
     scramble,
@@ -24,91 +27,117 @@ from ..jit.simd import (
     top_bits,
     without_last_byte,
 )
-from ..jit.spans import copy16, load8, store8
+from ..jit.spans import copy16, load8, part, prefetch, reserve, store8
 
 SLOT_IDS = 4
-NOT_FOUND = -1
-
-_SLOT = 2 * KEY
-_SLOT_BITS, _INDEX_BITS = 17, 17
-_LOG_CELLS = 7 << 17
 LONGEST_WORD = 256  # bytes
-_MOST_PROBES = 4  # so that words chosen to collide cannot make look-ups slow
-_SIZE, _COUNT, _OLDER, _WORD = range(4)  # a log entry's cells; its ids follow the word
+NO_SLOT = -1
+AHEAD = 32  # how many words early a slot is fetched
+
+_SLOT, _VALUE = 8, 4  # in int32s: a slot's size, and where what follows its key starts
+_SLOT_BITS, _LOG_CELLS = 18, 1 << 20
+_MOST_WORDS = 3 << _SLOT_BITS - 2
+_MOST_PROBES = 16  # so that words chosen to collide cannot make look-ups slow
+_EMPTY = ~0x02020202  # every byte is 0xFD
+_HASHED = ~0x0303030303030303  # every byte is 0xFC: the second half of a long word's key
+_GRANTED_WORDS, _GRANTED_CELLS = 64, 2048  # room is taken in lots, so that threads seldom meet
 
 
 class Memo(Struct):
-    slots: Bytes
-    index: Int32s  # by hash: the newest entry in the log, or 0
+    slots: Int32s
     log: Int32s
-    log_end: int
     padding: Bytes  # zeros and then 0xFFs: a window on it pads a key of any size
+    granted: Int64s  # how many words, and how many of the log's cells
+    is_full: Atomic
 
 
-def make_memo() -> Memo:
-    sizes = np.cumsum([_SLOT << _SLOT_BITS, 4 << _INDEX_BITS, 4 * _LOG_CELLS])
-    slots, index, log = np.split(on_huge_pages(sizes[-1]), sizes[:-1])
-    slots[:], index[:] = 0xFF, 0
-    return Memo(
-        slots=slots,
-        index=index.view(np.int32),
-        log=log.view(np.int32),
-        log_end=1,
-        padding=np.repeat([0, 0xFF], KEY),
-    )
+class Reader(Struct):
+    """One thread's use of a memo."""
+
+    memo: Memo
+    keys: Buffer[np.int64]
+    homes: Buffer[np.int32]
+    # The room that it has been granted:
+    words_left: int
+    log_at: int
+    log_stop: int
 
 
-def copy_memo(memo: Memo) -> Memo:
-    """Of one that no thread is using."""
-    copy, end = make_memo(), memo.log_end
-    copy.slots[:], copy.index[:], copy.log[:end] = memo.slots, memo.index, memo.log[:end]
-    copy.log_end = end
-    return copy
+def _make_memo() -> Memo:
+    cells = _SLOT << _SLOT_BITS
+    slots, log = np.split(on_huge_pages(4 * (cells + _LOG_CELLS)).view(np.int32), [cells])
+    slots[:] = _EMPTY
+    return Memo(slots=slots, log=log, padding=np.repeat([0, 0xFF], KEY), granted=[0, 0])
 
 
-@inline
-def write_key(padding: Bytes, text: Bytes, start: int, end: int, keys: Int64s, word: int) -> None:
-    store_key(
-        keys, 2 * word, either(load_key(text, start), load_key(padding, max(KEY + start - end, 0)))
-    )
+class MemoKeeper:
+    """Makes a tokenizer's memo at first use, and a new one whenever it is full."""
 
+    def __init__(self, warm_up: Callable[[Memo], None]) -> None:
+        self._warm_up = warm_up
+        self._memo: Memo | None = None
 
-@inline
-def home_slot(keys: Int64s, word: int) -> int:
-    return top_bits(scramble(keys[2 * word] ^ scramble(keys[2 * word + 1])), _SLOT_BITS) * _SLOT
-
-
-@inline
-def holds(slots: Bytes, slot: int, keys: Int64s, word: int) -> bool:
-    return same(load_key(slots, slot), load_key(keys, 2 * word))
-
-
-@inline
-def recall(slots: Bytes, slot: int, ids: Int32s, at: int) -> int:
-    """Writes a slot's ids and returns their count."""
-    store_key(ids, at, without_last_byte(load_key(slots, slot + KEY)))
-    return slots[slot + _SLOT - 1]
+    def __call__(self) -> Memo:
+        memo = self._memo
+        if memo is None or memo.is_full:
+            is_first, memo = memo is None, _make_memo()
+            if is_first:  # text that fills a memo has more use for the room
+                self._warm_up(memo)
+            self._memo = memo
+        return memo
 
 
 @inline
-def _swap_with_neighbour(slots: Bytes, slot: int) -> None:
-    for home in (slot, slot + KEY):
-        half = load_key(slots, home)
-        copy16(slots, home, slots, home ^ _SLOT)
-        store_key(slots, home ^ _SLOT, half)
+def _eight_bytes(padding: Bytes, text: Bytes, at: int, end: int) -> int:
+    return load8(text, at) | load8(padding, max(KEY + at - end, 0))
 
 
 @inline
-def _word_key(memo: Memo, text: Bytes, at: int, end: int) -> int:
-    return load8(text, at) | load8(memo.padding, max(KEY + at - end, 0))
-
-
-@inline
-def _index_of(memo: Memo, text: Bytes, start: int, end: int) -> int:
+def _hash(padding: Bytes, text: Bytes, start: int, end: int) -> int:
     mixed = 0
-    for at in range(start, end, 8):
-        mixed = scramble(mixed ^ top_bits(mixed, 32) ^ _word_key(memo, text, at, end))
-    return top_bits(mixed, _INDEX_BITS)
+    for at in range(start, min(end, start + LONGEST_WORD), 8):
+        mixed = scramble(mixed ^ top_bits(mixed, 32) ^ _eight_bytes(padding, text, at, end))
+    return mixed
+
+
+@inline
+def find_homes(reader: Reader, text: Bytes, starts: Int32s, ends: Int32s) -> tuple[Int64s, Int32s]:
+    """Each word's key and first slot. In short loops, the hashing vectorizes."""
+    slots, padding, count, long_words = reader.memo.slots, reader.memo.padding, len(starts), 0
+    keys, homes = reserve(reader.keys, 2 * count), reserve(reader.homes, count + AHEAD)
+    for w in range(count):
+        start, size = starts[w], ends[w] - starts[w]
+        store_key(keys, 2 * w, either(load_key(text, start), load_key(padding, max(KEY - size, 0))))
+        homes[long_words] = w  # kept only if the count moves on: no branch to miss
+        long_words += size >= KEY
+    for i in range(long_words):
+        w = homes[i]
+        keys[2 * w], keys[2 * w + 1] = _hash(padding, text, starts[w], ends[w]), _HASHED
+    for w in range(count):
+        homes[w] = top_bits(scramble(keys[2 * w] ^ scramble(keys[2 * w + 1])), _SLOT_BITS) * _SLOT
+    for w in range(min(count, AHEAD)):
+        prefetch(slots, homes[w])
+    return keys, homes
+
+
+@inline
+def _holds(slots: Int32s, slot: int, keys: Int64s, w: int) -> bool:
+    holds = same(load_key(slots, slot), load_key(keys, 2 * w))
+    finish_reads()
+    return holds
+
+
+@inline
+def _copy_ids(slots: Int32s, slot: int, ids: Int32s, at: int) -> int:
+    store_key(ids, at, without_last_byte(load_key(slots, slot + _VALUE)))
+    return slots[slot + _SLOT - 1] >> 24
+
+
+@inline
+def recall_at_home(slots: Int32s, keys: Int64s, homes: Int32s, w: int, ids: Int32s, at: int) -> int:
+    """The usual case. Writes a word's ids and returns their count, or else 0."""
+    prefetch(slots, homes[w + AHEAD])
+    return _copy_ids(slots, homes[w], ids, at) if _holds(slots, homes[w], keys, w) else 0
 
 
 @inline
@@ -117,47 +146,55 @@ def _word_cells(size: int) -> int:
 
 
 @inline
-def recall_elsewhere(
-    memo: Memo,
-    slot: int,
-    keys: Int64s,
-    word: int,
-    text: Bytes,
-    start: int,
-    end: int,
-    ids: Int32s,
-    at: int,
-) -> int:
-    """Like `recall`, for a word that is not in its home slot; NOT_FOUND if the memo lacks it."""
-    slots, log = memo.slots, memo.log
-    if holds(slots, slot ^ _SLOT, keys, word):
-        _swap_with_neighbour(slots, slot)  # so that the commoner of the two is mostly at home
-        return recall(slots, slot, ids, at)
-    entry = memo.index[_index_of(memo, text, start, end)] if end - start <= LONGEST_WORD else 0
-    for _ in range(_MOST_PROBES):
-        if not entry:
-            break
-        if log[entry + _SIZE] == end - start:
+def recall(
+    reader: Reader, w: int, text: Bytes, start: int, end: int, ids: Int32s, at: int
+) -> tuple[int, int]:
+    """Any case. Also returns the slot for `remember` to use, if any."""
+    slots, log, padding = reader.memo.slots, reader.memo.log, reader.memo.padding
+    keys, home, size = reserve(reader.keys, 2 * w + 2), reserve(reader.homes, w + 1)[w], end - start
+    for step in range(0, _SLOT * _MOST_PROBES, _SLOT):
+        slot = home ^ step  # the first step stays in the cache line
+        if _holds(slots, slot, keys, w):
+            count = _copy_ids(slots, slot, ids, at)
+            if count:
+                return count, NO_SLOT
+            entry, count = slots[slot + _VALUE], slots[slot + _VALUE + 1]
+            if slots[slot + _VALUE + 2] != size:
+                continue
             difference = 0
-            for i in range(0, end - start, 8):
-                difference |= load8(log, entry + _WORD + (i >> 2)) ^ _word_key(
-                    memo, text, start + i, end
+            for i in range(0, size, 8):
+                difference |= load8(log, entry + (i >> 2)) ^ _eight_bytes(
+                    padding, text, start + i, end
                 )
             if not difference:
-                first, count = entry + _WORD + _word_cells(end - start), log[entry + _COUNT]
                 for i in range(0, count, SLOT_IDS):
-                    copy16(ids, at + i, log, first + i)
-                return count
-        entry = log[entry + _OLDER]
-    return NOT_FOUND
+                    copy16(ids, at + i, log, entry + _word_cells(size) + i)
+                return count, NO_SLOT
+        elif slots[slot + _VALUE] == _EMPTY:
+            return 0, slot if size <= LONGEST_WORD else NO_SLOT
+    return 0, NO_SLOT
+
+
+@kernel
+def _take_room(reader: Reader, cells: int) -> bool:
+    memo = reader.memo
+    if not reader.words_left:
+        if fetch_add(memo.granted, _GRANTED_WORDS) >= _MOST_WORDS:
+            return False
+        reader.words_left = _GRANTED_WORDS
+    if reader.log_at + cells > reader.log_stop:
+        first = fetch_add(part(memo.granted, 1, 2), _GRANTED_CELLS)
+        if first + _GRANTED_CELLS > len(memo.log):
+            return False
+        reader.log_at, reader.log_stop = first, first + _GRANTED_CELLS
+    return True
 
 
 @inline
 def remember(
-    memo: Memo,
+    reader: Reader,
+    w: int,
     slot: int,
-    keys: Int64s,
-    word: int,
     text: Bytes,
     start: int,
     end: int,
@@ -165,26 +202,29 @@ def remember(
     at: int,
     count: int,
 ) -> None:
-    slots, log, size = memo.slots, memo.log, end - start
-    if size < KEY and count <= SLOT_IDS:
-        if slots[slot] != 0xFF:
-            _swap_with_neighbour(slots, slot)
-        copy16(slots, slot, keys, 2 * word)
-        copy16(slots, slot + KEY, ids, at)
-        slots[slot + _SLOT - 1] = count
-    elif size <= LONGEST_WORD:
-        cells = _WORD + _word_cells(size) + count
-        if memo.log_end + cells + SLOT_IDS > len(log):
-            fill_run(memo.index, 0, len(memo.index), 0)
-            memo.log_end = 1
-        entry, index = memo.log_end, _index_of(memo, text, start, end)
-        log[entry + _SIZE], log[entry + _COUNT], log[entry + _OLDER] = (
-            size,
-            count,
-            memo.index[index],
-        )
+    """Unless there is no room, or another thread has taken the slot."""
+    memo, size = reader.memo, end - start
+    slots, log, value = memo.slots, memo.log, slot + _VALUE
+    cells = 0 if size < KEY and count <= SLOT_IDS else _word_cells(size) + count + -count % SLOT_IDS
+    if slot == NO_SLOT:
+        return
+    if (not reader.words_left or reader.log_at + cells > reader.log_stop) and not _take_room(
+        reader, cells
+    ):
+        publish(memo.is_full, 1)
+        return
+    if not swap_if(part(slots, value, value + 1), _EMPTY, 0):
+        return
+    if cells:
+        entry = reader.log_at
         for i in range(0, size, 8):
-            store8(log, entry + _WORD + (i >> 2), _word_key(memo, text, start + i, end))
+            store8(log, entry + (i >> 2), _eight_bytes(memo.padding, text, start + i, end))
         for i in range(0, count, SLOT_IDS):
-            copy16(log, entry + cells - count + i, ids, at + i)
-        memo.index[index], memo.log_end = entry, entry + cells
+            copy16(log, entry + _word_cells(size) + i, ids, at + i)
+        slots[value], slots[value + 1], slots[value + 2], slots[value + 3] = entry, count, size, 0
+    else:
+        copy16(slots, value, ids, at)
+        slots[value + 3] = slots[value + 3] & 0xFFFFFF | count << 24
+    finish_writes()
+    copy16(slots, slot, reserve(reader.keys, 2 * w + 2), 2 * w)
+    reader.words_left, reader.log_at = reader.words_left - 1, reader.log_at + cells

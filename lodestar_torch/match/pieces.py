@@ -36,11 +36,10 @@ class Pieces:
         return self._copies[device]
 
     def whole_words(self) -> PackedWords:
-        """The pieces that are words, to warm a memo. The first, which are commonest, come last."""
+        """The pieces that are words, to warm a memo. The commonest come first."""
         text = np.append(self.keys.text, np.zeros(SLACK, np.uint8))
-        starts, ends = (
-            edges[::-1].astype(np.int32) for edges in (self.keys.bounds[:-1], self.keys.bounds[1:])
-        )
+        bounds = self.keys.bounds.astype(np.int32)
+        starts, ends = bounds[:-1], bounds[1:]
         wanted = starts < ends
         if self.prefix:
             wanted &= text[starts] != self.prefix[0]

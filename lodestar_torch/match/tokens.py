@@ -32,7 +32,7 @@ def load_tokens(tokens: Tokens, text_ends: Int32s, ids: Int32s) -> None:
     assign(tokens.ids, ids)
 
 
-@entry
+@kernel
 def join_words(tokens: Tokens, word_bounds: Int64s) -> None:
     """Makes one text of each run of texts that are really its words."""
     bounds, word_ids = reserve(tokens.bounds, len(word_bounds)), items(tokens.word_ids)

@@ -6,17 +6,18 @@ bound that `best_path` gave for them.
 
 import numpy as np
 
+from ..jit.calls import address_of, raise_any, try_call
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Buffer, Bytes, Chars, Float32s, Int32s, Struct
 from ..jit.simd import BLOCK, LANES, equal, load_block, low_bits, store_positions
-from ..jit.spans import append, as_chars, clear, items, part, prefetch, reserve
+from ..jit.spans import append, as_chars, clear, items, part, reserve
 from ..text.charsmap import Charsmap, Normalized, normalize, put_char
 from ..text.normalize import SPACE
 from ..text.read import CHARS_PER_WORD, NO_LIMIT, Texts, text_at, word_limit
 from ..text.scan import NOT_FOUND, Scanner, find_token, reported_span, with_stripped_spaces
 from ..text.words import MOST_BYTES, SLACK
 from . import memo as memos
-from .memo import SLOT_IDS, Memo
+from .memo import SLOT_IDS, Reader
 from .tokens import Tokens, start_tokens
 from .viterbi import UNKNOWN, Lattice, add_score, best_path, path_piece, shrink
 
@@ -38,11 +39,11 @@ class Model(Struct):
 
 
 class Workspace(Struct):
-    memo: Memo
+    model: Model
+    reader: Reader
     lattice: Lattice
     normalized: Normalized
     edges: Buffer[np.int32]
-    keys: Buffer[np.int64]
     total: Float32s  # one number: the running score...
     added_up: int  # ...of the tokens before this one
     after_unknown: bool
@@ -110,15 +111,11 @@ def _match_word(
     model: Model, work: Workspace, text: Bytes, w: int, start: int, stop: int, tokens: Tokens
 ) -> None:
     """Any word: from the memo if its bound allows, and else by Viterbi."""
-    memo, keys, at = work.memo, reserve(work.keys, 2 * w + 2), tokens.ids.size
-    ids, slot = reserve(tokens.ids, memos.LONGEST_WORD + 1 + SLOT_IDS), memos.home_slot(keys, w)
-    padded, count = reserve(work.normalized.text, SLACK), 0
+    at, ids = tokens.ids.size, reserve(tokens.ids, memos.LONGEST_WORD + 1 + SLOT_IDS)
+    padded, count, slot = reserve(work.normalized.text, SLACK), 0, memos.NO_SLOT
     if not work.normalized.aligned:  # the memo knows no offsets
-        if memos.holds(memo.slots, slot, keys, w):
-            count = memos.recall(memo.slots, slot, ids, at)
-        else:
-            count = memos.recall_elsewhere(memo, slot, keys, w, padded, start, stop, ids, at)
-    bound = ids[at + count - 1] if count > 0 else 0
+        count, slot = memos.recall(work.reader, w, padded, start, stop, ids, at)
+    bound = ids[at + count - 1] if count else 0
     if _most_total(work, at) < bound or abs(_add_up(work, tokens)) < bound:
         tokens.ids.size, work.after_unknown = at + count - 1, False
         return
@@ -126,10 +123,10 @@ def _match_word(
     work.total[0], bound = best_path(work.lattice, part(text, start, stop), before)
     _add_path(model, work, text, start, tokens)
     work.added_up = tokens.ids.size
-    if count == memos.NOT_FOUND and abs(before) < bound:
+    if abs(before) < bound:
         ids, count = reserve(tokens.ids, 1 + SLOT_IDS), tokens.ids.size - at
         ids[at + count] = bound
-        memos.remember(memo, slot, keys, w, padded, start, stop, ids, at, count + 1)
+        memos.remember(work.reader, w, slot, padded, start, stop, ids, at, count + 1)
 
 
 @inline
@@ -141,25 +138,18 @@ def _most_total(work: Workspace, count: int) -> int:
 @kernel
 def _match(model: Model, work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
     """Appends the tokens of some whole words of the normalized text."""
-    text, slots, aligned = (
-        reserve(work.normalized.text, SLACK),
-        work.memo.slots,
-        work.normalized.aligned,
+    text, aligned = reserve(work.normalized.text, SLACK), work.normalized.aligned
+    edges, slots = _find_words(work, model.splits, text, begin, end), work.reader.memo.slots
+    words, w = len(edges) - 1, 0
+    keys, homes = memos.find_homes(
+        work.reader, text, part(edges, 0, words), part(edges, 1, words + 1)
     )
-    edges = _find_words(work, model.splits, text, begin, end)
-    keys, words, w = reserve(work.keys, 2 * len(edges)), len(edges) - 1, 0
-    for i in range(words):
-        memos.write_key(work.memo.padding, text, edges[i], edges[i + 1], keys, i)
-        prefetch(slots, memos.home_slot(keys, i))
     while w < words:
         ids, at = reserve(tokens.ids, SLOT_IDS * (words - w)), tokens.ids.size
         total, step = _most_total(work, at), work.lattice.largest_score
         while w < words and not aligned:  # the usual case, a word in its home slot
-            slot = memos.home_slot(keys, w)
-            if not memos.holds(slots, slot, keys, w):
-                break
-            count = memos.recall(slots, slot, ids, at) - 1
-            if total >= ids[at + count]:
+            count = memos.recall_at_home(slots, keys, homes, w, ids, at) - 1
+            if count < 0 or total >= ids[at + count]:
                 break
             at, total, w = at + count, total + count * step, w + 1
         work.after_unknown &= at == tokens.ids.size
@@ -299,15 +289,26 @@ def _encode_text(model: Model, work: Workspace, text: Chars, limit: int, tokens:
             _match_whole_words(model, work, new_from, tokens)
 
 
-@entry
-def encode(
-    model: Model, work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens
-) -> None:
+@kernel
+def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens) -> None:
     work.normalized.aligned = texts.aligned
     start_tokens(tokens)
     for index in range(first, last):
         limit = NO_LIMIT if texts.from_end else word_limit(texts, index)
-        _encode_text(model, work, text_at(texts, index), limit, tokens)
+        _encode_text(work.model, work, text_at(texts, index), limit, tokens)
         append(tokens.bounds, tokens.ids.size)
     shrink(work.lattice)
-    clear(work.edges, work.keys, work.normalized.text, work.normalized.spans)
+    clear(
+        work.edges, work.reader.keys, work.reader.homes, work.normalized.text, work.normalized.spans
+    )
+
+
+@entry
+def find_kernel() -> int:
+    return address_of(_encode)
+
+
+@entry
+def call_kernel(kernel: int, work: Workspace, texts: Texts, count: int, tokens: Tokens) -> None:
+    """By its address, since naming it here would compile it a second time."""
+    raise_any(try_call(kernel, work, texts, 0, count, tokens))

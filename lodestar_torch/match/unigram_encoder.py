@@ -1,14 +1,15 @@
-"""Builds the tables that the Unigram kernels run on, and lends threads their workspaces."""
+"""Builds the tables that the Unigram kernels run on."""
 
 import functools
 import math
 from collections.abc import Mapping
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from ..text.charsmap import Normalized, make_charsmap, normalize_str
-from ..text.read import NO_LIMIT, Texts, read_texts
+from ..text.read import Texts, read_whole
 from ..text.scan import make_scanner, patterns_of
 from ..vocab.added import AddedToken
 from ..vocab.sentencepiece import (
@@ -19,7 +20,7 @@ from ..vocab.sentencepiece import (
 )
 from ..vocab.trie import Keys, pack_trie
 from . import unigram
-from .memo import Memo, copy_memo, make_memo
+from .memo import Memo, MemoKeeper, Reader
 from .tokens import Tokens
 from .viterbi import Lattice
 
@@ -63,16 +64,33 @@ class UnigramPieces:
             scores[i] = 0.1 * (len(piece.encode()) - 1)
         self.protected = [piece.piece for piece in user_defined]
         self.scores = np.append(scores, np.float32(lowest) - np.float32(_UNKNOWN_PENALTY))
+        self.largest_score = math.ceil(abs(self.scores).max()) + 1
         self.trie = pack_trie(Keys.of(list(chosen), chosen.values()))
         self.splits = all(key.find(b" ", 1) < 0 for key in chosen)
         words = (key.decode() for key in chosen if key.startswith(b" "))
-        self.common_words = list(islice(words, _WARM_WORDS))[::-1]  # pieces come commonest first
+        self.common_words = list(islice(words, _WARM_WORDS))  # pieces come commonest first
         self.unknown_id = vocabulary.unk_id
+
+
+def _workspace(model: unigram.Model, pieces: UnigramPieces, memo: Memo) -> unigram.Workspace:
+    lattice = Lattice(
+        nodes=pieces.trie.numpy(), scores=pieces.scores, largest_score=pieces.largest_score
+    )
+    return unigram.Workspace(
+        model=model, reader=Reader(memo=memo), lattice=lattice, normalized=Normalized(), total=[0]
+    )
+
+
+def _warm_up(model: unigram.Model, pieces: UnigramPieces, memo: Memo) -> None:
+    """Matching the vocabulary's own words fills the memo with them."""
+    work, words = _workspace(model, pieces, memo), pieces.common_words
+    read_whole(texts := Texts(), words)
+    unigram.call_kernel(unigram.find_kernel(), work, texts, len(words), Tokens())
 
 
 class UnigramEncoder:
     most_tokens_per_char = 1 << 11  # one character can become a long phrase, and that its bytes
-    cost_per_char = 8
+    cost_per_char = 4
     rewrites_text = False
 
     def __init__(
@@ -84,7 +102,7 @@ class UnigramEncoder:
         find_special: bool,
         trim: bool,
     ) -> None:
-        self._pieces, self._normalization = pieces, normalization
+        self._normalization = normalization
         self._charsmap = make_charsmap(normalization, pieces.protected)
         raw, normalized = patterns_of(added, functools.partial(normalize_str, self._charsmap))
         self._model = unigram.Model(
@@ -98,32 +116,13 @@ class UnigramEncoder:
             unknown_id=pieces.unknown_id,
             byte_ids=pieces.byte_ids,
         )
-        self._idle: list[unigram.Workspace] = []
-
-    def encode(
-        self, strings: list[str], texts: Texts, first: int, last: int, tokens: Tokens
-    ) -> None:
-        try:
-            work = self._idle.pop()
-        except IndexError:
-            work = self._workspace(copy_memo(self._warm_memo))
-        unigram.encode(self._model, work, texts, first, last, tokens)
-        self._idle.append(work)
-
-    def _workspace(self, memo: Memo) -> unigram.Workspace:
-        scores, nodes = self._pieces.scores, self._pieces.trie.numpy()
-        lattice = Lattice(
-            nodes=nodes, scores=scores, largest_score=math.ceil(abs(scores).max()) + 1
-        )
-        return unigram.Workspace(memo=memo, lattice=lattice, normalized=Normalized(), total=[0])
+        self.memo = MemoKeeper(functools.partial(_warm_up, self._model, pieces))
+        self.workspace = functools.partial(_workspace, self._model, pieces)
+        self.idle_jobs: list[Any] = []
 
     @functools.cached_property
-    def _warm_memo(self) -> Memo:
-        """It holds the vocabulary's own words. Copying it is far quicker than matching them."""
-        work, words = self._workspace(make_memo()), self._pieces.common_words
-        read_texts(texts := Texts(), words, NO_LIMIT, 0, False, False)
-        unigram.encode(self._model, work, texts, 0, len(words), Tokens())
-        return work.memo
+    def kernel(self) -> int:
+        return unigram.find_kernel()
 
     def normalize(self, text: str) -> str:
         normalized = normalize_str(self._charsmap, text).decode()

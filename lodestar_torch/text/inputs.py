@@ -1,15 +1,22 @@
 """Gathers a caller's texts, in whatever container, into one private list, or says what is wrong."""
 
-import copy
 import reprlib
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ..jit.memory import Int64s
 from .read import LONGEST_TEXT
+
+
+class Shape(NamedTuple):
+    texts_per_row: int
+    is_split: bool = False  # each text is a list of words
+
+
+SINGLES, PAIRS = Shape(1), Shape(2)
 
 
 class Inputs:
@@ -18,25 +25,24 @@ class Inputs:
     The list is a copy, so the strings outlive whatever other threads do to the caller's.
     """
 
-    __slots__ = ("first_row", "rows", "strings", "texts_per_row", "word_bounds")
+    __slots__ = ("first_row", "rows", "shape", "strings", "word_bounds")
 
     def __init__(
-        self, strings: list[Any], texts_per_row: int = 1, word_bounds: Int64s | None = None
+        self,
+        strings: list[Any],
+        rows: int,
+        shape: Shape = SINGLES,
+        word_bounds: Int64s | None = None,
     ) -> None:
-        self.strings, self.texts_per_row = strings, texts_per_row
+        self.strings, self.rows, self.shape = strings, rows, shape
         self.word_bounds = word_bounds  # for split words: which strings make up each text
         self.first_row = 0  # what messages call the first row, which in a stream is not 0
-        self.rows = (len(strings) if word_bounds is None else len(word_bounds) - 1) // texts_per_row
 
     def without_strings(self) -> "Inputs":
         """The batch's shape, which is all that matters once its words are packed."""
-        shape = copy.copy(self)
-        shape.strings = []
-        return shape
-
-    def first_string(self, row: int) -> int:
-        text = row * self.texts_per_row
-        return text if self.word_bounds is None else int(self.word_bounds[text])
+        inputs = Inputs([], self.rows, self.shape, self.word_bounds)
+        inputs.first_row = self.first_row
+        return inputs
 
     def refuse(self, index: int) -> NoReturn:
         """Raises the error for a string that could not be read."""
@@ -44,7 +50,8 @@ class Inputs:
         if self.word_bounds is not None:
             text = int(np.searchsorted(self.word_bounds, index, "right")) - 1
             word = f"word {index - self.word_bounds[text]} in "
-        place = word + _place(self.first_row * self.texts_per_row + text, self.texts_per_row)
+        per_row = self.shape.texts_per_row
+        place = word + _place(self.first_row * per_row + text, per_row)
         if isinstance(item, str):
             raise ValueError(f"{place} has {len(item):,} characters; the limit is {LONGEST_TEXT:,}")
         hint = ""
@@ -104,6 +111,11 @@ def _is_pair(item: Any, is_split: bool) -> bool:
 
 
 def gather(texts: Any, text_pair: Any = None, is_split: bool = False) -> Inputs:
+    if text_pair is None and not is_split:  # the two usual cases, without a look at the others
+        if type(texts) is str:
+            return Inputs([texts], 1)
+        if type(texts) is list and texts and type(texts[0]) is str:
+            return Inputs(texts := texts.copy(), len(texts))
     listed = _listed_sentences if is_split else _listed
     rows, texts_per_row = listed(texts, "texts"), 1
     if text_pair is not None:
@@ -114,8 +126,9 @@ def gather(texts: Any, text_pair: Any = None, is_split: bool = False) -> Inputs:
         rows[::2], rows[1::2] = firsts, seconds
     elif rows and type(rows[0]) is not str and all(_is_pair(row, is_split) for row in rows):
         rows, texts_per_row = list(chain.from_iterable(rows)), 2
+    count, shape = len(rows) // texts_per_row, Shape(texts_per_row, bool(is_split))
     if not is_split:
-        return Inputs(rows, texts_per_row, None)
+        return Inputs(rows, count, shape)
 
     strings: list[Any] = []
     bounds = [0]
@@ -127,4 +140,4 @@ def gather(texts: Any, text_pair: Any = None, is_split: bool = False) -> Inputs:
             words = _listed(words, place)
         strings += words
         bounds.append(len(strings))
-    return Inputs(strings, texts_per_row, np.array(bounds, np.int64))
+    return Inputs(strings, count, shape, np.array(bounds, np.int64))

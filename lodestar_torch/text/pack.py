@@ -154,11 +154,16 @@ def pack_some(rules: Rules, texts: Texts, words: Words, last: int, enough_bytes:
             words.index, words.room = words.index + 1, 0
 
 
-@entry
-def pack_all(rules: Rules, texts: Texts, words: Words, first: int, last: int) -> None:
+@kernel
+def pack_range(rules: Rules, texts: Texts, words: Words, first: int, last: int) -> None:
     start_packing(words, first)
     pack_some(rules, texts, words, last, NO_LIMIT)
     fill_run(reserve(words.text, SLACK), words.text.size, SLACK, 0)
     reserve(words.origins, SLACK * texts.aligned)
     words.text.size += SLACK
     words.origins.size += SLACK * texts.aligned
+
+
+@entry
+def pack_all(rules: Rules, texts: Texts, words: Words, first: int, last: int) -> None:
+    pack_range(rules, texts, words, first, last)

@@ -11,11 +11,12 @@ NO_LIMIT = 1 << 40
 LONGEST_TEXT = (1 << 31) - 1  # offsets are held as int32
 CHARS_PER_WORD = 5  # a guess, for how far to read and for sharing out work
 
+_WORK_PER_TEXT = 32
 _ADDRESS, _LENGTH, _ITEM_SIZE, _WORD_LIMIT, _CELLS = range(5)
 
 
 class Texts(Struct):
-    """Strings located by `read_texts`. Their list must live, unchanged, while this is in use."""
+    """Strings located by `locate_texts`. Their list must live, unchanged, while this is in use."""
 
     table: Buffer[np.int64]
     from_end: bool  # the word limits count back from each text's end
@@ -37,36 +38,43 @@ def word_limit(texts: Texts, index: int) -> int:
     return items(texts.table)[index * _CELLS + _WORD_LIMIT]
 
 
-@entry
-def read_texts(
-    texts: Texts, strings: object, limit: int, tokens_per_char: int, from_end: bool, aligned: bool
-) -> int:
-    """Returns about how many characters will be read, or `~index` of an item that cannot be.
+@inline
+def work_for(texts: Texts, index: int) -> int:
+    """About how long a text will take, counted in plain characters."""
+    table, row = items(texts.table), index * _CELLS
+    chars = min(table[row + _LENGTH], table[row + _WORD_LIMIT] * CHARS_PER_WORD)
+    return chars * min(table[row + _ITEM_SIZE], 2) + _WORK_PER_TEXT
+
+
+@inline
+def locate_texts(
+    texts: Texts, strings: object, limit: int, tokens_per_char: int
+) -> tuple[int, int]:
+    """Returns their size and their work; as the size, `~index` of an item that cannot be read.
 
     Given the most `tokens_per_char`, enough of each two texts is read to tell which has more.
     """
-    count, work = list_size(strings), 0
-    texts.from_end, texts.aligned, texts.table.size = from_end, aligned, 0
+    count, size, work, texts.table.size = list_size(strings), 0, 0, 0
     table = reserve(texts.table, count * _CELLS)
     texts.table.size = count * _CELLS
     for index in range(count):
         item, row = list_item(strings, index), index * _CELLS
         if not is_str(item):
-            return ~index
+            return ~index, 0
         address, length, item_size = locate_str(item)
         if length > LONGEST_TEXT:
-            return ~index
+            return ~index, 0
         table[row + _ADDRESS], table[row + _LENGTH] = address, length
         table[row + _ITEM_SIZE], table[row + _WORD_LIMIT] = item_size, limit
-        work += min(length, limit * CHARS_PER_WORD) + 1
+        size, work = size + length + 1, work + work_for(texts, index)
         if tokens_per_char and index & 1:
             # The text with fewer characters is read whole, and the other until it must be ahead.
             shorter = min(length, table[row - _CELLS + _LENGTH])
             enough = max(limit, tokens_per_char * (shorter + 1))
             table[row + _WORD_LIMIT] = table[row - _CELLS + _WORD_LIMIT] = enough
-    return work
+    return size, work
 
 
-def work_per_text(texts: Texts) -> Int64s:
-    table = texts.table.view().reshape(-1, _CELLS)
-    return np.minimum(table[:, _LENGTH], table[:, _WORD_LIMIT] * CHARS_PER_WORD) + 1
+@entry
+def read_whole(texts: Texts, strings: object) -> int:
+    return locate_texts(texts, strings, NO_LIMIT, 0)[0]

@@ -8,10 +8,10 @@ import numpy as np
 from ..vocab.added import AddedToken
 from . import custom
 from .classes import Splitter
-from .inputs import Inputs, gather
+from .inputs import Inputs
 from .normalize import normalize_str
 from .pack import pack_all
-from .read import NO_LIMIT, Texts, read_texts
+from .read import Texts, read_whole
 from .rules import BertNormalization, Rules, make_rules
 from .unicode import BREAK
 from .words import PackedWords, Words
@@ -19,18 +19,15 @@ from .words import PackedWords, Words
 Normalization = BertNormalization | Callable[[str], str] | None
 
 
-def _read_whole(inputs: Inputs, aligned: bool) -> Texts:
-    texts = Texts()
-    if (work := read_texts(texts, inputs.strings, NO_LIMIT, 0, False, aligned)) < 0:
-        inputs.refuse(~work)
+def _read_whole(strings: list[str], aligned: bool) -> Texts:
+    texts = Texts(aligned=aligned)
+    if (size := read_whole(texts, strings)) < 0:
+        Inputs(strings, len(strings)).refuse(~size)
     return texts
 
 
-def _pack(
-    rules: Rules, texts: Texts, first: int, last: int, words: Words | None = None
-) -> PackedWords:
-    words = words or Words()
-    pack_all(rules, texts, words, first, last)
+def _pack(rules: Rules, texts: Texts, first: int, last: int) -> PackedWords:
+    pack_all(rules, texts, words := Words(), first, last)
     return PackedWords.of(words)
 
 
@@ -60,33 +57,30 @@ class TextStage:
                 steps, Splitter("none"), raw, find_special=find_special
             )
 
-    def pack(
-        self, strings: list[str], texts: Texts, first: int, last: int, buffers: Words | None = None
-    ) -> PackedWords:
-        """The words of `strings[first:last]`, perhaps in `buffers`. `texts` has read them all."""
+    def pack(self, strings: list[str], texts: Texts, first: int, last: int) -> PackedWords:
+        """The words of `strings[first:last]`. `texts` has read them all."""
         if self.callback:
             words = self._pack_rewritten(self.callback, strings[first:last], texts.aligned)
         else:
-            words = _pack(self.rules, texts, first, last, buffers)
+            words = _pack(self.rules, texts, first, last)
         return custom.split_with_pattern(self.pattern, words) if self.pattern else words
 
     def _rewrite(self, callback: Callable[[str], str], strings: list[str]) -> custom.Rewritten:
-        inputs = Inputs(strings, 1, None)
-        stretches = _pack(self._stretch_rules, _read_whole(inputs, True), 0, len(strings))
+        stretches = _pack(self._stretch_rules, _read_whole(strings, True), 0, len(strings))
         return custom.rewrite(callback, strings, stretches)
 
     def _pack_rewritten(
         self, callback: Callable[[str], str], strings: list[str], aligned: bool
     ) -> PackedWords:
         rewritten = self._rewrite(callback, strings)
-        texts = _read_whole(Inputs(rewritten.strings, 1, None), aligned)
+        texts = _read_whole(rewritten.strings, aligned)
         texts.shifts, texts.rewritten = rewritten.shifts, rewritten.is_normalized
         words = _pack(self.rules, texts, 0, len(rewritten.strings))
         return words._replace(text_ends=np.append(0, words.text_ends)[rewritten.text_ends])
 
     def word_spans(self, text: str) -> list[tuple[int, int]]:
-        inputs = gather([text])
-        spans = self.pack(inputs.strings, _read_whole(inputs, True), 0, 1).spans()
+        strings = [text]
+        spans = self.pack(strings, _read_whole(strings, True), 0, 1).spans()
         return [(start, end) for start, end in spans.tolist()]
 
     def normalize(self, text: str) -> str:

@@ -48,8 +48,9 @@ class PackedWords(NamedTuple):
         """Views, valid until a kernel next touches the buffers."""
         return cls(*(getattr(words, name).view() for name in cls._fields))
 
-    def as_words(self) -> Words:
-        _load(words := Words(), *self)
+    def as_words(self, words: Words | None = None) -> Words:
+        """A copy, in new buffers or in those given."""
+        _load(words := words or Words(), *self)
         return words
 
     def spans(self) -> Int32s:

@@ -10,7 +10,8 @@ import torch
 
 from ..batch import fixed, output
 from ..batch.batch import Batch, Ragged
-from ..batch.pipeline import Encoder, encode_on_cpu, encode_with_triton
+from ..batch.job import Encoder, Job
+from ..batch.pipeline import encode_on_cpu, encode_with_triton
 from ..batch.request import MAX_POSITIONS, Keywords, Padding, Request, Side, Truncation
 from ..batch.route import (
     CPU,
@@ -24,8 +25,7 @@ from ..batch.route import (
     default_device,
     in_loader_worker,
 )
-from ..batch.shares import Share
-from ..text.inputs import Inputs, gather
+from ..text.inputs import Inputs, Shape, gather
 from .spec import AnySpec
 
 TextInput: TypeAlias = str | Iterable[str] | Iterable[Sequence[str]]
@@ -83,22 +83,22 @@ class Engine(abc.ABC, Generic[AnySpec]):
             return ON_CPU
         return choose_route(self._matcher, own)
 
-    def _request(self, texts_per_row: int, keywords: tuple[Any, ...]) -> Request:
+    def _request(self, shape: Shape, keywords: tuple[Any, ...]) -> Request:
         """`keywords` are the fields of `Keywords`; a plain tuple is quicker to make."""
-        request = self._requests.get((texts_per_row, keywords))
+        request = self._requests.get((shape, keywords))
         if request is None:
             if len(self._requests) >= _MOST_REQUESTS:
                 self._requests.clear()
             request = Request(
                 self._spec.rows,
                 Keywords(*keywords),
-                texts_per_row,
+                shape,
                 self._encoder.most_tokens_per_char,
             )
-            self._requests[texts_per_row, keywords] = request
+            self._requests[shape, keywords] = request
         return request
 
-    def _encode(self, encoder: Any, inputs: Inputs, request: Request, route: Route) -> list[Share]:
+    def _encode(self, encoder: Any, inputs: Inputs, request: Request, route: Route) -> Job:
         if route.triton:
             return encode_with_triton(encoder, inputs, request, route.device)
         return encode_on_cpu(encoder, inputs, request)
@@ -106,7 +106,7 @@ class Engine(abc.ABC, Generic[AnySpec]):
     def _batch(
         self, inputs: Inputs, keywords: tuple[Any, ...], route: Route, one_storage: bool = False
     ) -> Batch:
-        request = self._request(inputs.texts_per_row, keywords)
+        request = self._request(inputs.shape, keywords)
         batch = output.padded(
             request, self._encode(self._encoder, inputs, request, route), route.device, one_storage
         )
@@ -171,9 +171,7 @@ class Engine(abc.ABC, Generic[AnySpec]):
             max_positions,
         )
         if out is not None:
-            request = self._request(
-                inputs.texts_per_row, fixed.keywords_for(out, Keywords(*keywords))
-            )
+            request = self._request(inputs.shape, fixed.keywords_for(out, Keywords(*keywords)))
             route = self._route(out["input_ids"].device)
             return fixed.write_into(
                 out, request, self._encode(self._encoder, inputs, request, route)
@@ -203,7 +201,7 @@ class Engine(abc.ABC, Generic[AnySpec]):
             add_special_tokens=add_special_tokens,
             dtype=dtype,
         )
-        request = self._request(inputs.texts_per_row, keywords)
+        request = self._request(inputs.shape, keywords)
         return output.ragged(
             request, self._encode(self._encoder, inputs, request, route), route.device
         )

@@ -11,7 +11,7 @@ from ..batch.batch import Alignment, Span
 from ..batch.request import Keywords, whole_number
 from ..batch.route import ON_CPU, Route
 from ..jit.memory import Ints
-from ..text.inputs import Inputs, gather
+from ..text.inputs import SINGLES, Inputs, gather
 from .lookup import Lookup
 from .spec import AnySpec
 
@@ -59,9 +59,9 @@ class SingleText(Lookup[AnySpec]):
             raise TypeError(
                 f"text must be a str, not {type(text).__name__}; for several, call the tokenizer"
             )
-        request, encoder = self._request(1, keywords), self._encoder_for(normalize, split)
+        request, encoder = self._request(SINGLES, keywords), self._encoder_for(normalize, split)
         return output.one_row(
-            request, self._encode(encoder, Inputs([text], 1, None), request, self._list_route())
+            request, self._encode(encoder, Inputs([text], 1), request, self._list_route())
         )
 
     def _aligned_row(
@@ -164,8 +164,8 @@ class SingleText(Lookup[AnySpec]):
             gather(text),
             self._encoder_for(consider_normalization, consider_pre_tokenization),
         )
-        request = self._request(inputs.texts_per_row, _BARE)
-        counts = output.counts(request, self._encode(encoder, inputs, request, self._list_route()))
+        request = self._request(inputs.shape, _BARE)
+        counts = output.counts(self._encode(encoder, inputs, request, self._list_route()))
         return int(counts[0]) if isinstance(text, str) else torch.from_numpy(counts)
 
     def get_index_by_token_count(

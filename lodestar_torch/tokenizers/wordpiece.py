@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ..batch.route import Device, Matcher
-from ..match.cpu import CpuMatcher
+from ..match.cpu import warm_up
 from ..match.encoder import WordPieceEncoder
+from ..match.memo import MemoKeeper
 from ..match.pieces import Pieces
 from ..text.classes import Splitter
 from ..text.stage import TextStage
@@ -149,7 +150,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
         return self.vocabulary.ids
 
     @functools.cached_property
-    def _cpu_matcher(self) -> CpuMatcher:
+    def _pieces_and_memo(self) -> tuple[Pieces, MemoKeeper]:
         spec, ids = self._spec, self.vocabulary.ids
         if not spec.find_special:  # nor may a control token match as an ordinary piece
             control = self.special_tokens
@@ -161,7 +162,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
             max_chars=min(self.max_input_chars_per_word, (1 << 31) - 1),
             added_ids=spec.added,
         )
-        return CpuMatcher(pieces)
+        return pieces, MemoKeeper(functools.partial(warm_up, pieces))
 
     def _make_encoder(self, normalize: bool, split: bool) -> WordPieceEncoder:
         spec = self._spec
@@ -172,7 +173,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
             find_special=spec.find_special,
             trim=spec.rows.template.trims_offsets,
         )
-        return WordPieceEncoder(stage, self._cpu_matcher)
+        return WordPieceEncoder(stage, *self._pieces_and_memo)
 
     def _spell(self, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
         prefix, decoding = self.continuing_subword_prefix, self._spec.decoding

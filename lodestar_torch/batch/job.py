@@ -1,0 +1,96 @@
+"""One call's working memory. It is lent for the call and then kept, so a call allocates little."""
+
+from typing import Any, Protocol
+
+import torch
+
+from ..jit.compile import preload
+from ..jit.memory import Int64s, Struct
+from ..jit.threads import new_team, start_helpers
+from ..match.memo import Memo
+from ..text.read import Texts
+from .fill import Filling
+from .packing import Packing
+from .plan import Plan
+from .shares import Shares, new_share, shrink
+
+# Below the first, a second thread saves less than it costs. The second bounds the buffers.
+LEAST_SHARE, LARGEST_SHARE = 1 << 10, 1 << 19
+
+_KEPT_SHARES = 4  # for each thread
+_LARGE = 1 << 18  # characters and tokens: such a batch may leave buffers to shrink
+
+
+class Encoder(Protocol):
+    """The part that differs between kinds of model: strings to tokens."""
+
+    most_tokens_per_char: int
+    cost_per_char: int  # relative to WordPiece's
+    idle_jobs: list[Any]
+
+    @property
+    def kernel(self) -> int:
+        """The address of `encode(workspace, texts, first, last, tokens)`; 0 if Python must help."""
+
+    def memo(self) -> Memo:
+        """One that is not full."""
+
+    def workspace(self, memo: Memo) -> Struct: ...
+
+
+class Job:
+    encoder: Encoder  # only while it is lent, so that a tokenizer is freed as soon as it is dropped
+    size = 0  # of the strings
+    device_ids: torch.Tensor | None = None  # from the Triton matcher
+    # As planned:
+    rows = longest = total = 0
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.shares = Shares(
+            team=new_team(),
+            each=[new_share()],
+            least_share=LEAST_SHARE,
+            largest_share=LARGEST_SHARE,
+            cost_per_char=encoder.cost_per_char,
+            workspaces=[],
+            texts=Texts(),
+            plan=Plan(),
+        )
+        preload(shrink)  # with the rest, or DataLoader workers might each compile it later
+        self.filling, self.packing = Filling(shares=self.shares), Packing(shares=self.shares)
+
+    def make_shares(self) -> None:
+        """As many as the batch has been cut into, and the threads to take them."""
+        shares = self.shares
+        if (missing := shares.cuts.size - 1 - len(shares.each)) > 0:
+            shares.each = [*shares.each, *(new_share() for _ in range(missing))]
+        start_helpers(shares.team)
+
+    def make_workspaces(self, count: int) -> list[Struct]:
+        shares, memo = self.shares, self.encoder.memo()
+        kept = shares.workspaces if shares.workspaces and shares.memo is memo else []
+        if len(kept) < count:
+            new = [self.encoder.workspace(memo) for _ in range(len(kept), count)]
+            shares.memo, shares.workspaces = memo, kept + new
+        return shares.workspaces
+
+    def planned_rows(self) -> Int64s:
+        """Of a batch that is one share, as those of the Triton matcher are."""
+        return self.shares.each[0].plan.rows.view()
+
+    def release(self) -> None:
+        if self.size + self.total > _LARGE:
+            self.shares.each = self.shares.each[: _KEPT_SHARES * self.shares.team.size]
+            shrink(self.shares)
+        idle, self.device_ids = self.encoder.idle_jobs, None
+        del self.encoder
+        idle.append(self)
+
+
+def borrow_job(encoder: Encoder) -> Job:
+    try:
+        job = encoder.idle_jobs.pop()
+    except IndexError:
+        job = Job(encoder)
+    job.encoder = encoder
+    return job

@@ -1,0 +1,44 @@
+"""Calls to a kernel by its address, so that one loop can run work of any kind.
+
+The kernel takes only ints and structs, and returns nothing.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import callconv, cgutils
+
+from .lowering import POINTER, Code, i64, primitive
+
+
+@primitive(types.int64)
+def address_of(code: Code, target: Any) -> ir.Value:
+    """Of a struct, or of a `@kernel`."""
+    if isinstance(target, ir.Value):
+        return code.builder.ptrtoint(target, i64)
+    target.machine_code()
+    [compiled] = target.overloads.values()
+    code.context.add_linking_libs([compiled.library])
+    function = code.context.declare_function(code.builder.module, compiled.fndesc)
+    return code.builder.ptrtoint(function, i64)
+
+
+@primitive(types.int64)
+def try_call(code: Code, address: ir.Value, *arguments: ir.Value) -> ir.Value:
+    """Returns 0, or the error that the kernel raised, for `raise_any` on whichever thread."""
+    b, convention = code.builder, code.context.call_conv
+    kinds = [types.int64 if value.type == i64 else types.voidptr for value in arguments]
+    values = [value if value.type == i64 else b.bitcast(value, POINTER) for value in arguments]
+    function = b.inttoptr(address, convention.get_function_type(types.none, kinds).as_pointer())
+    status, _ = convention.call_function(b, function, types.none, kinds, values)
+    return b.select(status.is_error, b.ptrtoint(status.excinfoptr, i64), i64(0))
+
+
+@primitive(types.none)
+def raise_any(code: Code, error: ir.Value) -> None:
+    b, convention = code.builder, code.context.call_conv
+    with cgutils.if_unlikely(b, cgutils.is_not_null(b, error)):
+        description = b.inttoptr(error, callconv.excinfo_ptr_t)
+        status = convention._get_return_status(b, callconv.RETCODE_USEREXC, description)
+        convention.return_status_propagate(b, status)
