@@ -99,7 +99,7 @@ def threads(corpus: Path) -> str:
         [texts[i : i + 4096] for i in range(0, len(texts), 4096)],
         sum(len(text.encode()) for text in texts) / 1e6,
     )
-    request = tok._request(SINGLES, ())
+    request = tok._request(SINGLES)
     jobs = {
         "The call": lambda batch: tok(batch, max_length=128),
         "The host's share of the CUDA path": lambda batch: pack_words(

@@ -32,7 +32,7 @@ def test_text_that_ends_at_a_guard_page(unit):
     for tok in (small(), create(trained())):
         for size in range(140):
             text = (unit * 99)[:size]
-            expected, request = tok.encode_to_ids(text), tok._request(SINGLES, ())
+            expected, request = tok.encode_to_ids(text), tok._request(SINGLES)
             for at_end in (False, True):
                 job = pipeline._read(tok._encoder, inputs := gather(text), request)
                 row = job.shares.texts.table.view()
@@ -40,8 +40,8 @@ def test_text_that_ends_at_a_guard_page(unit):
                 start = 2 * page - len(data) if at_end else page
                 memory[start : start + len(data)] = data
                 row[0] = array.ctypes.data + start
-                pipeline._encode(job, tok._encoder.kernel, inputs, request)
-                assert output.padded(request, job, CPU).input_ids.tolist() == [expected]
+                pipeline._encode(job, tok._encoder.kernel, inputs)
+                assert output.padded(job, CPU).input_ids.tolist() == [expected]
 
 
 @entry

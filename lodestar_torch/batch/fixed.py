@@ -9,7 +9,7 @@ from .batch import Batch
 from .fill import IDS, fill_columns
 from .job import Job
 from .layout import ABSENT, PADDING
-from .request import Keywords, Request
+from .request import Keywords
 from .route import CPU
 
 _NAMES = ("input_ids", "attention_mask", "token_type_ids", "special_tokens_mask")
@@ -39,10 +39,10 @@ def keywords_for(out: Mapping[str, torch.Tensor], keywords: Keywords) -> Keyword
     )
 
 
-def write_into(out: Mapping[str, torch.Tensor], request: Request, job: Job) -> Batch:
+def write_into(out: Mapping[str, torch.Tensor], job: Job) -> Batch:
     """Rows that the texts leave over become padding."""
     (capacity, width), device = out["input_ids"].shape, out["input_ids"].device
-    rows, longest = job.rows, output.width_of(request, job)
+    request, rows, longest = job.request, job.rows, output.width_of(job)
     if rows > capacity:
         raise ValueError(f"out holds {capacity} rows, but there are {rows}")
     if longest > width:
@@ -63,7 +63,7 @@ def write_into(out: Mapping[str, torch.Tensor], request: Request, job: Job) -> B
     else:
         for target, plane in zip(
             targets,
-            output.planes(request, job, (len(targets), rows, width), width, device),
+            output.planes(job, (len(targets), rows, width), width, device),
             strict=True,
         ):
             target.copy_(plane)
@@ -71,7 +71,7 @@ def write_into(out: Mapping[str, torch.Tensor], request: Request, job: Job) -> B
         out[name][rows:] = int(column[PADDING])  # also tells autograd that the tensor has changed
     batch = Batch(out)
     if request.aligned:
-        batch.alignment = alignment = output.align(request, job, (capacity, width), width)
+        batch.alignment = alignment = output.align(job, (capacity, width), width)
         alignment.offsets[rows:], alignment.word_ids[rows:], alignment.sequence_ids[rows:] = (
             0,
             ABSENT,

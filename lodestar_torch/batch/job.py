@@ -12,10 +12,11 @@ from ..text.read import Texts
 from .fill import Filling
 from .packing import Packing
 from .plan import Plan
+from .request import Request
 from .shares import Shares, new_share, shrink
 
 # Below the first, a second thread saves less than it costs. The second bounds the buffers.
-LEAST_SHARE, LARGEST_SHARE = 1 << 10, 1 << 19
+LEAST_SHARE, LARGEST_SHARE = 6_000, 1 << 19
 
 _KEPT_SHARES = 4  # for each thread
 _LARGE = 1 << 18  # characters and tokens: such a batch may leave buffers to shrink
@@ -39,13 +40,30 @@ class Encoder(Protocol):
 
 
 class Job:
+    __slots__ = (
+        "device_ids",
+        "encoder",
+        "filling",
+        "longest",
+        "packing",
+        "request",
+        "rows",
+        "shares",
+        "size",
+        "total",
+    )
+
     encoder: Encoder  # only while it is lent, so that a tokenizer is freed as soon as it is dropped
-    size = 0  # of the strings
-    device_ids: torch.Tensor | None = None  # from the Triton matcher
+    request: Request
+    size: int  # of the strings
     # As planned:
-    rows = longest = total = 0
+    rows: int
+    longest: int
+    total: int
 
     def __init__(self, encoder: Encoder) -> None:
+        self.device_ids: torch.Tensor | None = None  # from the Triton matcher
+        self.total = 0
         self.shares = Shares(
             team=new_team(),
             each=[new_share()],
@@ -85,12 +103,3 @@ class Job:
         idle, self.device_ids = self.encoder.idle_jobs, None
         del self.encoder
         idle.append(self)
-
-
-def borrow_job(encoder: Encoder) -> Job:
-    try:
-        job = encoder.idle_jobs.pop()
-    except IndexError:
-        job = Job(encoder)
-    job.encoder = encoder
-    return job

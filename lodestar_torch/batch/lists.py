@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from ..jit.compile import entry, inline
-from ..jit.cpython import append_list, append_repeated, list_item, list_size, put_item, put_number
+from ..jit.cpython import append_list, append_repeated, list_items, put_item, put_number
 from ..jit.memory import Int32s, Int64s
 from ..jit.spans import part
 from . import output
 from .batch import Alignment
 from .fill import IDS, RAGGED, fill_columns
 from .job import Job
-from .request import Request
 
 # Lists share these objects, since making and freeing an int for each token costs far more.
 _NUMBERS = list(range(1 << 15))
 _FLAGS = [[0], [1]]
+_INT32 = np.dtype(np.int32)
 
 
 @inline
@@ -26,12 +26,12 @@ def _append_row(values: Int32s, numbers: object, flags: object, rows: object) ->
     for i in range(len(values)):
         varies |= values[i] ^ values[0]
     if len(values) and not varies and values[0] < 2:  # most masks and type ids
-        append_repeated(rows, list_item(flags, values[0]), len(values))
+        append_repeated(rows, list_items(flags)[values[0]], len(values))
         return
-    row, known = append_list(rows, len(values)), list_size(numbers)
+    row, known = list_items(append_list(rows, len(values))), list_items(numbers)
     for i in range(len(values)):
-        if values[i] < known:
-            put_item(row, i, list_item(numbers, values[i]))
+        if values[i] < len(known):
+            put_item(row, i, known[values[i]])
         else:
             put_number(row, i, values[i])
 
@@ -42,21 +42,35 @@ def _append_columns(
 ) -> None:
     size = bounds[len(bounds) - 1]
     for r in range(len(bounds) - 1):
-        for c in range(list_size(lists)):
+        for c in range(len(list_items(lists))):
             values = part(columns, c * size + bounds[r], c * size + bounds[r + 1])
-            _append_row(values, numbers, flags, list_item(lists, c))
+            _append_row(values, numbers, flags, list_items(lists)[c])
 
 
-def flat_columns(request: Request, job: Job) -> tuple[Int32s, Int64s, Alignment | None]:
+@entry
+def _append_one(values: Int32s, numbers: object, flags: object, rows: object) -> None:
+    _append_row(values, numbers, flags, rows)
+
+
+def ids_as_list(job: Job) -> list[int]:
+    """Of a job that has one row, and asks for int32."""
+    ids = output.ragged_ids(job)
+    job.release()
+    rows: list[list[int]] = []
+    _append_one(ids, _NUMBERS, _FLAGS, rows)
+    return rows[0]
+
+
+def flat_columns(job: Job) -> tuple[Int32s, Int64s, Alignment | None]:
     """Each output with its rows end to end, and the rows' bounds and alignment."""
-    bounds, width = output.row_bounds(job), RAGGED
+    request, bounds, width, size = job.request, output.row_bounds(job), RAGGED, job.total
     unpadded = bounds
     if request.pads:
-        width = output.width_of(request, job)
-        bounds = np.arange(job.rows + 1) * width
-    columns = np.empty((len(request.names), bounds[-1]), np.int32)
+        width = output.width_of(job)
+        bounds, size = np.arange(job.rows + 1) * width, job.rows * width
+    columns = np.empty((len(request.names), size), _INT32)
     fill_columns(job.filling, IDS, 0, len(columns), columns, width)
-    alignment = output.align(request, job, columns.shape[1:], width) if request.aligned else None
+    alignment = output.align(job, columns.shape[1:], width) if request.aligned else None
     job.release()
 
     fixed_width = request.least_width + -request.least_width % request.multiple
@@ -70,9 +84,10 @@ def flat_columns(request: Request, job: Job) -> tuple[Int32s, Int64s, Alignment 
     return columns, bounds, alignment
 
 
-def as_lists(request: Request, job: Job) -> dict[str, list[Any]]:
+def as_lists(job: Job) -> dict[str, list[Any]]:
+    request = job.request
     samples = output.row_samples(job) if request.overflow else None
-    columns, bounds, alignment = flat_columns(request, job)
+    columns, bounds, alignment = flat_columns(job)
     lists: dict[str, list[Any]] = {name: [] for name in request.names}
     _append_columns(columns, bounds, _NUMBERS, _FLAGS, list(lists.values()))
     if alignment is not None:

@@ -10,17 +10,17 @@ from .batch import Alignment, Batch, Ragged
 from .fill import IDS, OFFSETS, RAGGED, WORD_IDS, fill_bounds, fill_columns
 from .job import Job
 from .pipeline import explaining_memory, too_many_positions
-from .request import Request
 from .route import CPU
 
 _LAZY_POSITIONS = 1 << 22
 _CALLERS_LINE = 5  # width_of, padded, the tokenizer's `_batch` and `__call__`, then the caller
-_NO_SAMPLES = np.empty(0, np.int64)
+_INT64 = np.dtype(np.int64)
+_NO_SAMPLES = np.empty(0, _INT64)
 
 
-def width_of(request: Request, job: Job) -> int:
+def width_of(job: Job) -> int:
     """The output's width, once that is known to be allowed."""
-    longest = job.longest
+    request, longest = job.request, job.longest
     width = longest if longest > request.least_width else request.least_width
     width += -width % request.multiple
     if job.rows * width > request.max_positions:
@@ -55,11 +55,9 @@ def deliver(array: Ints, device: torch.device) -> torch.Tensor:
         )
 
 
-def planes(
-    request: Request, job: Job, shape: tuple[int, ...], width: int, device: torch.device
-) -> torch.Tensor:
+def planes(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -> torch.Tensor:
     """The first `shape[0]` columns, as one tensor."""
-    ids, pinned = job.device_ids, device.type == "cuda"
+    request, ids, pinned = job.request, job.device_ids, device.type == "cuda"
     with explaining_memory(device):
         if ids is None:
             out = torch.empty(shape, dtype=request.dtype, device=CPU, pin_memory=pinned)
@@ -72,11 +70,11 @@ def planes(
         return out
 
 
-def _on_cpu(request: Request, job: Job, shape: tuple[int, ...], width: int) -> Ints:
+def _on_cpu(job: Job, shape: tuple[int, ...], width: int) -> Ints:
     """Like `planes`, as an array, which is quicker to make and to slice."""
     if job.device_ids is not None:
-        return planes(request, job, shape, width, CPU).cpu().numpy()
-    count = shape[0]
+        return planes(job, shape, width, CPU).cpu().numpy()
+    request, count = job.request, shape[0]
     if shape[1] * width > _LAZY_POSITIONS and request.ends_in_zeros:
         # Most of a huge batch's cost is the system's, in supplying pages: zeros can do without.
         array = np.zeros(shape, request.numpy_dtype)
@@ -87,40 +85,41 @@ def _on_cpu(request: Request, job: Job, shape: tuple[int, ...], width: int) -> I
     return array
 
 
-def align(request: Request, job: Job, shape: tuple[int, ...], width: int) -> Alignment:
+def align(job: Job, shape: tuple[int, ...], width: int) -> Alignment:
+    request = job.request
     offsets, first = np.empty((*shape, 2), request.numpy_dtype), len(request.names)
     ids = np.empty((2, *shape), np.int32)
     fill_columns(job.filling, OFFSETS, first, 1, offsets, width)
     fill_columns(job.filling, WORD_IDS, first + 1, 2, ids, width)
-    return Alignment(offsets, *ids)
+    return Alignment(offsets, ids[0], ids[1])
 
 
 def row_bounds(job: Job) -> Int64s:
     """Of the rows laid end to end without padding."""
-    fill_bounds(job.shares, bounds := np.empty(job.rows + 1, np.int64), _NO_SAMPLES)
+    fill_bounds(job.shares, bounds := np.empty(job.rows + 1, _INT64), _NO_SAMPLES)
     return bounds
 
 
 def row_samples(job: Job) -> Int64s:
     samples = np.empty(job.rows, np.int64)
-    fill_bounds(job.shares, np.empty(job.rows + 1, np.int64), samples)
+    fill_bounds(job.shares, np.empty(job.rows + 1, _INT64), samples)
     return samples
 
 
-def padded(request: Request, job: Job, device: torch.device, one_storage: bool = False) -> Batch:
-    rows, width = job.rows, width_of(request, job)
+def padded(job: Job, device: torch.device, one_storage: bool = False) -> Batch:
+    request, rows, width = job.request, job.rows, width_of(job)
     shape, batch = (len(request.names), rows, width), Batch()
     if device is CPU:
-        array = _on_cpu(request, job, shape, width)
+        array = _on_cpu(job, shape, width)
         if one_storage:
             batch.hold_planes(request.names, torch.from_numpy(array))
         else:
             for i, name in enumerate(request.names):
                 batch[name] = torch.from_numpy(array[i])
     else:
-        batch.hold_planes(request.names, planes(request, job, shape, width, device))
+        batch.hold_planes(request.names, planes(job, shape, width, device))
     if request.aligned:
-        batch.alignment = alignment = align(request, job, (rows, width), width)
+        batch.alignment = alignment = align(job, (rows, width), width)
         if request.keywords.return_offsets_mapping:
             batch["offset_mapping"] = deliver(alignment.offsets, device)
     if request.overflow:
@@ -130,12 +129,16 @@ def padded(request: Request, job: Job, device: torch.device, one_storage: bool =
     return batch
 
 
-def ragged(request: Request, job: Job, device: torch.device) -> Ragged:
-    bounds, shape = row_bounds(job), (1, job.total)
+def ragged_ids(job: Job) -> Ints:
+    return _on_cpu(job, (1, job.total), RAGGED)[0]
+
+
+def ragged(job: Job, device: torch.device) -> Ragged:
+    bounds = row_bounds(job)
     if device is CPU:
-        ids = torch.from_numpy(_on_cpu(request, job, shape, RAGGED)[0])
+        ids = torch.from_numpy(ragged_ids(job))
     else:
-        ids = planes(request, job, shape, RAGGED, device)[0]
+        ids = planes(job, (1, job.total), RAGGED, device)[0]
     job.release()
     return Ragged(ids, deliver(bounds, device))
 
@@ -144,11 +147,3 @@ def counts(job: Job) -> Int64s:
     bounds = row_bounds(job)
     job.release()
     return bounds[1:] - bounds[:-1]
-
-
-def one_row(request: Request, job: Job) -> tuple[Ints, Alignment | None]:
-    """A single text's ids on the CPU, and its alignment if the request has one."""
-    ids = _on_cpu(request, job, (1, job.longest), RAGGED)[0]
-    alignment = align(request, job, ids.shape, RAGGED) if request.aligned else None
-    job.release()
-    return ids, alignment

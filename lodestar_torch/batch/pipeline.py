@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, NoReturn, Protocol
 
 import torch
 
@@ -12,9 +12,10 @@ from ..text.parcel import Parcel
 from ..text.stage import TextStage
 from ..text.words import PackedWords
 from . import plan
-from .job import Encoder, Job, borrow_job
+from .job import Encoder, Job
 from .packing import count_packed, join_shares, pack_shares
 from .request import Request
+from .route import ON_CPU, Route
 from .shares import UNPREPARED, encode_some, find_strings, read_and_cut, take_word_bounds
 
 
@@ -34,7 +35,11 @@ def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
     rows = inputs.rows
     if rows * request.least_width > request.max_positions:
         raise too_many_positions(request, rows, request.least_width, None)
-    job = borrow_job(encoder)
+    try:
+        job = encoder.idle_jobs.pop()
+    except IndexError:
+        job = Job(encoder)
+    job.encoder, job.request = encoder, request
     if inputs.word_bounds is not None:
         take_word_bounds(job.shares, inputs.word_bounds)
     job.size = size = read_and_cut(
@@ -46,7 +51,7 @@ def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
     return job
 
 
-def _encode(job: Job, kernel: int, inputs: Inputs, request: Request) -> Job:
+def _encode(job: Job, kernel: int, inputs: Inputs) -> Job:
     while True:
         outcome, job.rows, job.longest, job.total = encode_some(job.shares, kernel)
         if outcome == plan.PLANNED:
@@ -56,7 +61,7 @@ def _encode(job: Job, kernel: int, inputs: Inputs, request: Request) -> Job:
             if kernel:
                 job.make_workspaces(job.shares.team.size)
         elif outcome > 0:
-            _refuse(job, outcome, inputs, request)
+            _refuse(job, outcome, inputs)
 
 
 def _packed_in_python(
@@ -68,13 +73,16 @@ def _packed_in_python(
         yield share, encoder.stage.pack(inputs.strings, job.shares.texts, first, last)
 
 
-def encode_on_cpu(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
+def encode(encoder: Any, inputs: Inputs, request: Request, route: Route = ON_CPU) -> Job:
+    """The job must be released, as the functions that make its output do."""
+    if route.triton:
+        parcel = pack_words(encoder, inputs, request, pinned=route.device.type == "cuda")
+        return match_words(encoder, parcel, inputs, request, route)
     job, kernel = _read(encoder, inputs, request), encoder.kernel
     if not kernel:
-        encoder = cast(WordEncoder, encoder)
         for share, words in _packed_in_python(encoder, job, inputs):
             encoder.match_on_cpu(job.make_workspaces(1)[0], words, share.tokens)
-    return _encode(job, kernel, inputs, request)
+    return _encode(job, kernel, inputs)
 
 
 def pack_words(
@@ -99,28 +107,21 @@ def match_words(
     parcel: Parcel,
     inputs: Inputs,
     request: Request,
-    device: torch.device | None,
+    route: Route,
 ) -> Job:
-    """With Triton on a device, or else on the CPU. Of `inputs`, only the shape is used."""
+    """Of `inputs`, only the shape is used."""
     job = _read(encoder, inputs.without_strings(), request)
     job.size, tokens = len(parcel.memory), job.shares.each[0].tokens
-    if device is None:
+    if not route.triton:
         encoder.match_on_cpu(job.make_workspaces(1)[0], parcel.arrays(), tokens)
     else:
-        with explaining_memory(device):
-            job.device_ids = encoder.match_with_triton(parcel, device, tokens)
-    return _encode(job, 0, inputs, request)
+        with explaining_memory(route.device):
+            job.device_ids = encoder.match_with_triton(parcel, route.device, tokens)
+    return _encode(job, 0, inputs)
 
 
-def encode_with_triton(
-    encoder: WordEncoder, inputs: Inputs, request: Request, device: torch.device
-) -> Job:
-    parcel = pack_words(encoder, inputs, request, pinned=device.type == "cuda")
-    return match_words(encoder, parcel, inputs, request, device)
-
-
-def _refuse(job: Job, outcome: int, inputs: Inputs, request: Request) -> NoReturn:
-    keywords, rows, longest = request.keywords, job.rows, job.longest
+def _refuse(job: Job, outcome: int, inputs: Inputs) -> NoReturn:
+    request, keywords, rows, longest = job.request, job.request.keywords, job.rows, job.longest
     row, window = inputs.first_row + job.shares.plan.sample, job.shares.plan.window
     job.release()
     if outcome == plan.TOO_SHORT:
@@ -149,7 +150,7 @@ def too_many_positions(
 
 
 @contextlib.contextmanager
-def explaining_memory(device: torch.device | None) -> Iterator[None]:
+def explaining_memory(device: torch.device) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:

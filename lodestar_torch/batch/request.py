@@ -1,7 +1,8 @@
 """Checks one call's keywords, and settles them against the model's own settings."""
 
+import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +21,7 @@ Truncation = bool | Literal["longest_first", "only_first", "only_second", "do_no
 MAX_POSITIONS = 1 << 28
 ALIGNMENT_COLUMNS = ("offset_mapping", "word_ids", "sequence_ids")
 
+_KEPT_REQUESTS = 256
 _SIDES = {"right": False, "left": True}
 _PADDINGS = {
     True: "longest",
@@ -208,3 +210,13 @@ class Request:
                 "so truncation and padding='max_length' need max_length=..."
             )
         return self.model_max_length or 0
+
+
+def request_maker(settings: RowSettings, tokens_per_char: int) -> Callable[..., Request]:
+    """A function from a shape and the arguments of `Keywords` to a request, which it keeps."""
+
+    @functools.lru_cache(_KEPT_REQUESTS)
+    def request(shape: Shape, *keywords: Any, **named: Any) -> Request:
+        return Request(settings, Keywords(*keywords, **named), shape, tokens_per_char)
+
+    return request

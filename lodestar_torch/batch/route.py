@@ -3,7 +3,8 @@
 import functools
 import os
 import warnings
-from typing import Literal, NamedTuple, get_args
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -62,7 +63,8 @@ def as_device(device: torch.device | str | int) -> torch.device:
         raise ValueError(f"device={device!r} is not usable: {error}") from error
 
 
-class Route(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Route:
     device: torch.device  # where the tensors go
     triton: bool
 

@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 from ..batch import output
 from ..batch.batch import Batch, map_tensors
 from ..batch.pipeline import match_words, pack_words
-from ..batch.request import Keywords, keywords_from
+from ..batch.request import Request, keywords_from
 from ..batch.route import ON_CPU, Device, in_loader_worker
 from ..jit.memory import Int64s
 from ..text.inputs import PAIRS, SINGLES, Inputs, gather
@@ -80,12 +80,14 @@ class Collator:
     def _load_kernels(self) -> None:
         """Here and now, so that no worker compiles any. It also checks the keywords."""
         tok, inputs = self.tokenizer, gather([[""]], None, True)
-        tok._request(SINGLES if self._text_pair_key is None else PAIRS, self._keywords)
-        keywords = Keywords(is_split_into_words=True, return_overflowing_tokens=True)
+        tok._request(SINGLES if self._text_pair_key is None else PAIRS, *self._keywords)
+        request = tok._request(
+            inputs.shape, is_split_into_words=True, return_overflowing_tokens=True
+        )
         if self._packs:
-            pack_words(tok._encoder, inputs, tok._request(inputs.shape, keywords))
+            pack_words(tok._encoder, inputs, request)
         else:
-            tok._batch(inputs, keywords, ON_CPU)
+            tok._batch(inputs, request, ON_CPU)
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         texts, text_pair, fields = self._columns(samples)
@@ -97,15 +99,15 @@ class Collator:
             word_labels = _flat_word_labels(fields.pop("labels"), texts)
         fields = {name: _collate(name, values) for name, values in fields.items()}
 
-        tok, keywords = self.tokenizer, self._keywords_for(inputs)
+        tok, request, in_worker = self.tokenizer, self._request_for(inputs), in_loader_worker()
         if self._packs:
-            words = pack_words(tok._encoder, inputs, tok._request(inputs.shape, keywords))
+            words = pack_words(tok._encoder, inputs, request)
             return PackedBatch(words, inputs.without_strings(), fields, word_labels, self._maker)
-        on_cpu = self._device is None or self._split or in_loader_worker()
-        route = ON_CPU if on_cpu else tok._route(self._device)
-        return self._with_fields(
-            tok._batch(inputs, keywords, route, one_storage=True), fields, word_labels
+        on_cpu = self._device is None or self._split or in_worker
+        batch = tok._batch(
+            inputs, request, ON_CPU if on_cpu else tok._route(self._device), one_storage=in_worker
         )
+        return self._with_fields(batch, fields, word_labels)
 
     def finish(self, packed: PackedBatch | Batch) -> Batch:
         """In the main process: matches and pads what a split-mode loader yields."""
@@ -116,40 +118,36 @@ class Collator:
             raise ValueError(
                 "this batch was packed for another tokenizer; finish it with its own Collator"
             )
-        request = tok._request(packed.inputs.shape, self._keywords_for(packed.inputs))
         job = match_words(
-            tok._encoder,
-            packed.words,
-            packed.inputs,
-            request,
-            route.device if route.triton else None,
+            tok._encoder, packed.words, packed.inputs, self._request_for(packed.inputs), route
         )
         return self._with_fields(
-            output.padded(request, job, route.device), packed.fields, packed.word_labels
+            output.padded(job, route.device), packed.fields, packed.word_labels
         )
 
-    def _is_split(self, texts: list[Any], has_label_lists: bool) -> bool:
-        if not texts or not _is_sequence(texts[0]):
-            if texts and self._keywords.is_split_into_words:
+    def _is_split(self, texts: Sequence[Any], has_label_lists: bool) -> bool:
+        if not len(texts) or type(texts[0]) is str or not _is_sequence(texts[0]):
+            if len(texts) and self._keywords.is_split_into_words:
                 raise TypeError(f"sample 0 must hold a list of words, but holds {texts[0]!r}")
             return False
         are_pairs = all(isinstance(text, tuple) and len(text) == 2 for text in texts)
         return self._keywords.is_split_into_words or has_label_lists or not are_pairs
 
-    def _keywords_for(self, inputs: Inputs) -> Keywords:
-        return (
-            self._keywords
-            if inputs.word_bounds is None
-            else self._keywords._replace(is_split_into_words=True)
-        )
+    def _request_for(self, inputs: Inputs) -> Request:
+        keywords = self._keywords
+        if inputs.word_bounds is not None:
+            keywords = keywords._replace(is_split_into_words=True)
+        return self.tokenizer._request(inputs.shape, *keywords)
 
     def _columns(
         self, samples: Sequence[Any]
-    ) -> tuple[list[Any], list[Any] | None, dict[str, list[Any]]]:
+    ) -> tuple[Sequence[Any], list[Any] | None, dict[str, list[Any]]]:
         """The texts, the second texts, and every other field."""
-        if isinstance(samples, str | Mapping):
+        if type(samples) is not list and isinstance(samples, str | Mapping):
             raise TypeError("Collator takes a list of samples; give the DataLoader a batch_size")
         first = samples[0] if len(samples) else ""
+        if type(first) is str and not self._keywords.is_split_into_words:
+            return samples, None, {}
         if isinstance(first, Mapping):
             wanted = [self._text_key, *filter(None, [self._text_pair_key]), *first]
             try:
@@ -204,7 +202,7 @@ class Collator:
             batch[name] = map_tensors(
                 lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), value
             )
-        batch._maker = self._maker
+        vars(batch)["_maker"] = self._maker
         return batch
 
     def _piece_labels(self, batch: Batch, word_labels: Any, samples: Int64s | None) -> torch.Tensor:
@@ -222,7 +220,7 @@ def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
-def _flat_word_labels(labels: list[Any], sentences: list[Any]) -> tuple[Any, Any]:
+def _flat_word_labels(labels: list[Any], sentences: Sequence[Any]) -> tuple[Any, Any]:
     """All the labels in a row, and where each sample's start."""
     counts = list(map(len, labels))
     for row, (count, words) in enumerate(zip(counts, sentences, strict=True)):

@@ -13,8 +13,9 @@ import torch
 
 from ..batch import output
 from ..batch.batch import Batch
+from ..batch.pipeline import encode
 from ..batch.request import Keywords, keywords_from, whole_number
-from ..batch.route import ON_CPU, Device, Route
+from ..batch.route import Device, Route
 from ..jit.memory import Int64s
 from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather
 from ..tokenizers.engine import Engine
@@ -37,7 +38,7 @@ def stream(
 ) -> Generator[Batch, None, None]:
     """Not itself a generator, so that bad arguments fail at the call."""
     keywords, route = keywords_from(given), tok._route(device)
-    tok._request(SINGLES if text_pair is None else PAIRS, keywords)
+    tok._request(SINGLES if text_pair is None else PAIRS, *keywords)
     batch_size = whole_number("batch_size", batch_size, 1)
     if max_tokens is not None:
         max_tokens = whole_number("max_tokens", max_tokens, 1)
@@ -115,9 +116,9 @@ class _Batcher:
     ) -> Iterator[Int64s]:
         """Longest first, so that a budget too large for the device shows at once."""
         tok, inputs = self._tok, self._inputs(rows, first)
-        request = tok._request(inputs.shape, self._keywords._replace(max_positions=1 << 62))
+        request = tok._request(inputs.shape, *self._keywords._replace(max_positions=1 << 62))
         widths = np.maximum(
-            output.counts(tok._encode(tok._encoder, inputs, request, ON_CPU)),
+            output.counts(encode(tok._encoder, inputs, request)),
             request.least_width,
         )
         widths += -widths % request.multiple
@@ -128,7 +129,8 @@ class _Batcher:
             done += count
 
     def _batch(self, rows: list[Any], indices: Int64s) -> Batch:
-        batch = self._tok._batch(self._inputs(rows, int(indices[0])), self._keywords, self._route)
+        tok, inputs = self._tok, self._inputs(rows, int(indices[0]))
+        batch = tok._batch(inputs, tok._request(inputs.shape, *self._keywords), self._route)
         batch.indices = torch.from_numpy(
             indices if batch._samples is None else indices[batch._samples]
         )

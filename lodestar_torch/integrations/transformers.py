@@ -18,8 +18,9 @@ from transformers.utils import logging
 from ..batch import output
 from ..batch.layout import ABSENT
 from ..batch.lists import as_lists, flat_columns
+from ..batch.pipeline import encode
 from ..batch.request import Keywords
-from ..batch.route import CPU, ON_CPU
+from ..batch.route import CPU
 from ..text.inputs import Inputs, gather
 from ..tokenizers.base import Tokenizer
 from ..tokenizers.lookup import tidy
@@ -61,6 +62,9 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
     @classmethod
     def from_pretrained(cls, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("load a lodestar_torch tokenizer, and call its as_transformers()")
+
+    def _switch_to_input_mode(self) -> None:
+        """Each call looks for this, and it is slow to find an attribute missing."""
 
     @property
     def do_lower_case(self) -> bool:
@@ -235,14 +239,14 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         if is_single:  # transformers takes an empty second text for none, but only outside a batch
             text, text_pair = [text], [text_pair] if text_pair else None
         inputs, names = gather(text, text_pair, is_split_into_words), self.model_input_names
-        keywords = Keywords(
+        keywords = dict(  # noqa: C408
             padding=padding_strategy,
             truncation=truncation_strategy,
             max_length=max_length,
             stride=stride,
             pad_to_multiple_of=pad_to_multiple_of,
-            padding_side=padding_side or self.padding_side,  # type: ignore[arg-type]
-            truncation_side=self.truncation_side,  # type: ignore[arg-type]
+            padding_side=padding_side or self.padding_side,
+            truncation_side=self.truncation_side,
             add_special_tokens=add_special_tokens,
             return_offsets_mapping=return_offsets_mapping,
             return_special_tokens_mask=return_special_tokens_mask,
@@ -258,17 +262,17 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             self.split_special_tokens if split_special_tokens is None else split_special_tokens
         )
         tok = self.tokenizer._variant(not as_text, self.pad_token)
-        request = tok._request(inputs.shape, keywords)
-        job = tok._encode(tok._encoder, inputs, request, ON_CPU)
+        request = tok._request(inputs.shape, **keywords)
+        job = encode(tok._encoder, inputs, request)
         if verbose and max_length is None and job.longest > self.model_max_length:
             logger.warning_once(
                 f"A row is longer than the model's limit of {self.model_max_length} tokens."
             )
         data: dict[str, Any]
         if return_tensors == "pt" and request.pads:
-            data, return_tensors = dict(output.padded(request, job, CPU)), None
+            data, return_tensors = dict(output.padded(job, CPU)), None
         else:
-            data = as_lists(request, job)
+            data = as_lists(job)
         data = {name: data[name] for name in _KEY_ORDER if name in data}
         count = len(data["input_ids"])
         if return_length:
@@ -282,10 +286,10 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             and not return_overflowing_tokens
         ):
             data = {name: rows if name == "length" else rows[0] for name, rows in data.items()}
-        encodings: Any = LazyEncodings(count, lambda: _row_encodings(tok, inputs, keywords))
-        return BatchEncoding(
-            data, encodings, return_tensors, n_sequences=inputs.shape.texts_per_row
-        )
+        encodings: Any = LazyEncodings(count, lambda: _row_encodings(tok, inputs, request.keywords))
+        result = BatchEncoding(None, encodings, n_sequences=inputs.shape.texts_per_row)
+        result.data = data  # the constructor would copy it item by item, in Python
+        return result if return_tensors is None else result.convert_to_tensors(return_tensors)
 
 
 def _row_encodings(
@@ -297,10 +301,8 @@ def _row_encodings(
         return_token_type_ids=True,
         return_attention_mask=True,
     )
-    request = tok._request(inputs.shape, keywords)
-    columns, bounds, alignment = flat_columns(
-        request, tok._encode(tok._encoder, inputs, request, ON_CPU)
-    )
+    job = encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
+    columns, bounds, alignment = flat_columns(job)
 
     def encoding(row: int) -> RowEncoding:
         span = slice(bounds[row], bounds[row + 1])

@@ -11,9 +11,9 @@ from numba.extending import lower_getattr_generic, lower_setattr_generic
 from .lowering import (
     BufferType,
     Code,
+    PointersType,
     SpanCode,
     SpanType,
-    StructsType,
     StructType,
     i64,
     numba_type,
@@ -32,13 +32,13 @@ def _length(code: Code, span: SpanCode) -> ir.Value:
 
 
 def _item_type(span: SpanType, _: types.Type) -> types.Type:
-    return span.item if isinstance(span, StructsType) else _widened(span.items[0])
+    return span.item if isinstance(span, PointersType) else _widened(span.items[0])
 
 
 @primitive(_item_type, overloads=operator.getitem)
 def _get(code: Code, span: SpanCode, index: ir.Value) -> ir.Value:
-    if isinstance(span.kind, StructsType):
-        return code.builder.load(span.pointer(index, i64.as_pointer()))
+    if isinstance(span.kind, PointersType):
+        return code.builder.load(span.pointer(index, code.context.get_value_type(span.kind.item)))
 
     def load(item: types.Type) -> ir.Value:
         value = code.builder.load(span.pointer(index, code.context.get_value_type(item)))

@@ -4,20 +4,20 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .lowering import CHARS, OBJECT, POINTER, Code, SpanCode, i8, i32, i64, primitive
+from .lowering import CHARS, OBJECT, OBJECTS, POINTER, Code, SpanCode, i8, i32, i64, primitive
 
+_OBJECT_HEADER = object.__basicsize__
 _LIST_FLAG = 1 << 25  # Py_TPFLAGS_LIST_SUBCLASS
 _STR_FLAG = 1 << 28  # Py_TPFLAGS_UNICODE_SUBCLASS
 
 
-@primitive(types.int64)
-def list_size(code: Code, items: ir.Value) -> ir.Value:
-    return code.call("PyList_Size", i64, items)
-
-
-@primitive(OBJECT)
-def list_item(code: Code, items: ir.Value, index: ir.Value) -> ir.Value:
-    return code.call("PyList_GetItem", POINTER, items, index)
+@primitive(OBJECTS)
+def list_items(code: Code, items: ir.Value) -> ir.Value:
+    """A list's own array, as `PyList_GET_ITEM` reads it. Valid until Python code next runs."""
+    b = code.builder
+    fields = b.bitcast(b.gep(items, [i64(_OBJECT_HEADER)]), i64.as_pointer())
+    length, address = (b.load(code.cell(fields, i)) for i in range(2))
+    return code.span(address, length, i64(8))
 
 
 def _has_type_flag(code: Code, item: ir.Value, flag: int) -> ir.Value:
@@ -90,16 +90,16 @@ def append_repeated(code: Code, items: ir.Value, sequence: ir.Value, count: ir.V
 
 
 @primitive(types.none)
-def put_item(code: Code, items: ir.Value, index: ir.Value, item: ir.Value) -> None:
+def put_item(code: Code, items: SpanCode, index: ir.Value, item: ir.Value) -> None:
     code.call("Py_IncRef", ir.VoidType(), item)
-    code.call("PyList_SetItem", i32, items, index, item)
+    code.builder.store(item, items.pointer(index, POINTER))
 
 
 @primitive(types.none)
-def put_number(code: Code, items: ir.Value, index: ir.Value, value: ir.Value) -> None:
+def put_number(code: Code, items: SpanCode, index: ir.Value, value: ir.Value) -> None:
     number = code.call("PyLong_FromSsize_t", POINTER, value)
     code.raise_if(cgutils.is_null(code.builder, number), MemoryError, "out of memory")
-    code.call("PyList_SetItem", i32, items, index, number)
+    code.builder.store(number, items.pointer(index, POINTER))
 
 
 @primitive(types.int64)

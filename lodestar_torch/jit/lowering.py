@@ -33,10 +33,10 @@ class SpanType(types.Type):
         super().__init__(f"span({', '.join(map(str, items))})")
 
 
-class StructsType(SpanType):
-    """A `list` of structs, held as a span of their addresses."""
+class PointersType(SpanType):
+    """The addresses of some structs or Python objects, whose items read as what they point to."""
 
-    def __init__(self, item: "StructType") -> None:
+    def __init__(self, item: types.Type) -> None:
         self.item, self.items = item, (types.int64,)
         types.Type.__init__(self, f"list({item})")
 
@@ -60,6 +60,7 @@ class ObjectType(types.Type):
 CHARS = SpanType(types.uint8, types.uint16, types.uint32)
 INTS = SpanType(types.int32, types.int64)
 OBJECT = ObjectType("borrowed_object")
+OBJECTS = PointersType(OBJECT)
 SPAN_LAYOUT = ir.LiteralStructType([POINTER, i64, i64])  # address, length, item size
 _PLAIN_TYPES = {
     int: types.int64,
@@ -79,7 +80,7 @@ def numba_type(annotation: Any) -> types.Type:
     if get_origin(annotation) is tuple:
         return types.Tuple([numba_type(part) for part in get_args(annotation)])
     if get_origin(annotation) is list:
-        return StructsType(StructType(*get_args(annotation)))
+        return PointersType(StructType(*get_args(annotation)))
     if get_origin(annotation) is None:
         return StructType(annotation)
     item = from_dtype(np.dtype(item_dtype(annotation)))
@@ -93,7 +94,7 @@ def represent(kind: type[types.Type], layout: Callable[[Any], ir.Type]) -> None:
 
 
 represent(SpanType, lambda _: SPAN_LAYOUT)
-represent(StructsType, lambda _: SPAN_LAYOUT)
+represent(PointersType, lambda _: SPAN_LAYOUT)
 represent(BufferType, lambda _: i64.as_pointer())
 represent(StructType, lambda _: i64.as_pointer())
 represent(ObjectType, lambda _: POINTER)

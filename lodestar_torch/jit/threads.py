@@ -30,6 +30,7 @@ class _Tasks(Struct):
     kernel: int  # its address
     subject: int  # the address of the struct that it works on
     last: int
+    has_more: bool  # than one for each member
     next: Atomic
     error: Atomic
 
@@ -88,7 +89,7 @@ def _work(tasks: _Tasks, task: int, member: int) -> None:
         error = try_call(tasks.kernel, tasks.subject, task, member)
         if error:
             publish(tasks.error, error)
-        task = fetch_add(tasks.next, 1)
+        task = fetch_add(tasks.next, 1) if tasks.has_more else tasks.last
 
 
 @inline
@@ -145,6 +146,7 @@ def run_tasks(team: Team, kernel: int, subject: int, first: int, last: int, work
         return
     tasks, helpers, count = team.tasks, team.helpers, min(team.size, last - first) - 1
     tasks.kernel, tasks.subject, tasks.last = kernel, subject, last
+    tasks.has_more = first + count + 1 < last
     publish(tasks.next, first + count + 1)
     publish(tasks.error, 0)
     engaged = 0  # a bit for each helper

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..jit.compile import entry, inline
-from ..jit.cpython import chars_at, is_str, list_item, list_size, locate_str
+from ..jit.cpython import chars_at, is_str, list_items, locate_str
 from ..jit.memory import Buffer, Bytes, Chars, Int64s, Struct
 from ..jit.spans import items, reserve
 
@@ -54,11 +54,12 @@ def locate_texts(
 
     Given the most `tokens_per_char`, enough of each two texts is read to tell which has more.
     """
-    count, size, work, texts.table.size = list_size(strings), 0, 0, 0
+    listed = list_items(strings)
+    count, size, work, texts.table.size = len(listed), 0, 0, 0
     table = reserve(texts.table, count * _CELLS)
     texts.table.size = count * _CELLS
     for index in range(count):
-        item, row = list_item(strings, index), index * _CELLS
+        item, row = listed[index], index * _CELLS
         if not is_str(item):
             return ~index, 0
         address, length, item_size = locate_str(item)

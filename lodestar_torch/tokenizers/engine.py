@@ -10,9 +10,17 @@ import torch
 
 from ..batch import fixed, output
 from ..batch.batch import Batch, Ragged
-from ..batch.job import Encoder, Job
-from ..batch.pipeline import encode_on_cpu, encode_with_triton
-from ..batch.request import MAX_POSITIONS, Keywords, Padding, Request, Side, Truncation
+from ..batch.job import Encoder
+from ..batch.pipeline import encode
+from ..batch.request import (
+    MAX_POSITIONS,
+    Keywords,
+    Padding,
+    Request,
+    Side,
+    Truncation,
+    request_maker,
+)
 from ..batch.route import (
     CPU,
     ON_CPU,
@@ -25,12 +33,10 @@ from ..batch.route import (
     default_device,
     in_loader_worker,
 )
-from ..text.inputs import Inputs, Shape, gather
+from ..text.inputs import Inputs, gather
 from .spec import AnySpec
 
 TextInput: TypeAlias = str | Iterable[str] | Iterable[Sequence[str]]
-
-_MOST_REQUESTS = 256
 
 # A batch finds its tokenizer here to spell its ids, without keeping it alive or pickling it.
 LIVE_TOKENIZERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -44,10 +50,10 @@ class Engine(abc.ABC, Generic[AnySpec]):
         self._device = None if device is None else as_device(device)
         self._key = secrets.randbits(62)
         LIVE_TOKENIZERS[self._key] = self
-        self._requests: dict[tuple[Any, ...], Request] = {}
         self._variants: dict[tuple[Any, ...], Any] = {}
         self._encoders: dict[tuple[bool, bool], Any] = {(True, True): encoder} if encoder else {}
         self._encoder = self._encoder_for(True, True)
+        self._request = request_maker(spec.rows, self._encoder.most_tokens_per_char)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._spec, self._device_given, self._matcher)
@@ -83,32 +89,11 @@ class Engine(abc.ABC, Generic[AnySpec]):
             return ON_CPU
         return choose_route(self._matcher, own)
 
-    def _request(self, shape: Shape, keywords: tuple[Any, ...]) -> Request:
-        """`keywords` are the fields of `Keywords`; a plain tuple is quicker to make."""
-        request = self._requests.get((shape, keywords))
-        if request is None:
-            if len(self._requests) >= _MOST_REQUESTS:
-                self._requests.clear()
-            request = Request(
-                self._spec.rows,
-                Keywords(*keywords),
-                shape,
-                self._encoder.most_tokens_per_char,
-            )
-            self._requests[shape, keywords] = request
-        return request
-
-    def _encode(self, encoder: Any, inputs: Inputs, request: Request, route: Route) -> Job:
-        if route.triton:
-            return encode_with_triton(encoder, inputs, request, route.device)
-        return encode_on_cpu(encoder, inputs, request)
-
     def _batch(
-        self, inputs: Inputs, keywords: tuple[Any, ...], route: Route, one_storage: bool = False
+        self, inputs: Inputs, request: Request, route: Route, one_storage: bool = False
     ) -> Batch:
-        request = self._request(inputs.shape, keywords)
         batch = output.padded(
-            request, self._encode(self._encoder, inputs, request, route), route.device, one_storage
+            encode(self._encoder, inputs, request, route), route.device, one_storage
         )
         batch.__dict__["_maker"] = self._key
         return batch
@@ -170,13 +155,11 @@ class Engine(abc.ABC, Generic[AnySpec]):
             dtype,
             max_positions,
         )
-        if out is not None:
-            request = self._request(inputs.shape, fixed.keywords_for(out, Keywords(*keywords)))
-            route = self._route(out["input_ids"].device)
-            return fixed.write_into(
-                out, request, self._encode(self._encoder, inputs, request, route)
-            )
-        return self._batch(inputs, keywords, self._route(device))
+        if out is None:
+            return self._batch(inputs, self._request(inputs.shape, *keywords), self._route(device))
+        request = self._request(inputs.shape, *fixed.keywords_for(out, Keywords(*keywords)))
+        route = self._route(out["input_ids"].device)
+        return fixed.write_into(out, encode(self._encoder, inputs, request, route))
 
     def encode_ragged(
         self,
@@ -193,7 +176,8 @@ class Engine(abc.ABC, Generic[AnySpec]):
     ) -> Ragged:
         """The same rows as the call gives, laid end to end without padding."""
         inputs, route = gather(texts, text_pair, is_split_into_words), self._route(device)
-        keywords = Keywords(
+        request = self._request(
+            inputs.shape,
             False,
             truncation,
             max_length,
@@ -201,7 +185,4 @@ class Engine(abc.ABC, Generic[AnySpec]):
             add_special_tokens=add_special_tokens,
             dtype=dtype,
         )
-        request = self._request(inputs.shape, keywords)
-        return output.ragged(
-            request, self._encode(self._encoder, inputs, request, route), route.device
-        )
+        return output.ragged(encode(self._encoder, inputs, request, route), route.device)

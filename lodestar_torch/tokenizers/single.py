@@ -1,23 +1,23 @@
 """The methods that take one text. They run the same stages as a batch."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple, overload
 
-import numpy as np
 import torch
 
 from ..batch import output
-from ..batch.batch import Alignment, Span
-from ..batch.request import Keywords, whole_number
-from ..batch.route import ON_CPU, Route
+from ..batch.batch import Span
+from ..batch.fill import RAGGED
+from ..batch.job import Job
+from ..batch.lists import ids_as_list
+from ..batch.pipeline import encode
+from ..batch.request import Request, whole_number
+from ..batch.route import ON_CPU
 from ..jit.memory import Ints
 from ..text.inputs import SINGLES, Inputs, gather
 from .lookup import Lookup
 from .spec import AnySpec
-
-_WITH_TEMPLATE = Keywords()
-_BARE = Keywords(add_special_tokens=False)
-_ALIGNED = _BARE._replace(return_offsets_mapping=True)
 
 
 class Token(NamedTuple):
@@ -37,39 +37,53 @@ class TokenIndex(NamedTuple):
     token_count: int
 
 
+# These skip a named tuple's `__new__`, which is Python code and takes most of the time.
+_make_span = functools.partial(tuple.__new__, Span)
+_make_token = functools.partial(tuple.__new__, Token)
+
+
+def _one_text(text: str) -> Inputs:
+    if not isinstance(text, str):
+        raise TypeError(
+            f"text must be a str, not {type(text).__name__}; for several, call the tokenizer"
+        )
+    return Inputs([text], 1)
+
+
 def _whole_words(word_ids: Ints, budget: int) -> int:
     """How many leading tokens, up to `budget`, make whole words."""
     if len(word_ids) <= budget:
         return len(word_ids)
-    return int(np.flatnonzero(word_ids == word_ids[budget])[0])
+    return int((word_ids == word_ids[budget]).argmax())
 
 
 class SingleText(Lookup[AnySpec]):
     """`consider_normalization=False` skips the normalizer in each method, and
     `consider_pre_tokenization=False` makes the text one word."""
 
-    def _list_route(self) -> Route:
+    def _encode(self, inputs: Inputs, request: Request, normalize: bool, split: bool) -> Job:
         """These results are wanted on the CPU, so only an explicit choice sends them to a GPU."""
-        return self._route(None) if self._matcher == "triton" else ON_CPU
-
-    def _row(
-        self, text: str, keywords: Keywords, normalize: bool, split: bool
-    ) -> tuple[Ints, Alignment | None]:
-        if not isinstance(text, str):
-            raise TypeError(
-                f"text must be a str, not {type(text).__name__}; for several, call the tokenizer"
-            )
-        request, encoder = self._request(SINGLES, keywords), self._encoder_for(normalize, split)
-        return output.one_row(
-            request, self._encode(encoder, Inputs([text], 1), request, self._list_route())
+        encoder = self._encoder if normalize and split else self._encoder_for(normalize, split)
+        return encode(
+            encoder, inputs, request, self._route(None) if self._matcher == "triton" else ON_CPU
         )
 
     def _aligned_row(
         self, text: str, normalize: bool, split: bool, most: int | None = None
     ) -> tuple[Ints, Ints, Ints]:
-        keywords = _ALIGNED._replace(max_length=most, truncation_side="right")
-        ids, alignment = self._row(text, keywords, normalize, split)
-        offsets, word_ids, _ = alignment  # type: ignore[misc]
+        request = self._request(
+            SINGLES,
+            max_length=most,
+            truncation_side="right",
+            add_special_tokens=False,
+            return_offsets_mapping=True,
+        )
+        job = self._encode(_one_text(text), request, normalize, split)
+        ids, (offsets, word_ids, _) = (
+            output.ragged_ids(job),
+            output.align(job, (job.total,), RAGGED),
+        )
+        job.release()
         return ids, offsets, word_ids
 
     def _length(self, text: str, normalize: bool) -> int:
@@ -85,10 +99,12 @@ class SingleText(Lookup[AnySpec]):
         consider_pre_tokenization: bool = True,
         consider_normalization: bool = True,
     ) -> list[int]:
-        keywords = _WITH_TEMPLATE if add_special_tokens else _BARE
-        return self._row(text, keywords, consider_normalization, consider_pre_tokenization)[
-            0
-        ].tolist()
+        request = self._request(SINGLES, add_special_tokens=add_special_tokens, dtype=torch.int32)
+        return ids_as_list(
+            self._encode(
+                _one_text(text), request, consider_normalization, consider_pre_tokenization
+            )
+        )
 
     def encode_to_tokens(
         self,
@@ -99,11 +115,9 @@ class SingleText(Lookup[AnySpec]):
     ) -> list[Token]:
         """Each token's id, piece and place in the text; without the template's tokens."""
         ids, offsets, _ = self._aligned_row(text, consider_normalization, consider_pre_tokenization)
-        tokens = self._tokens_by_id
-        return [
-            Token(i, tokens[i], Span(*span))
-            for i, span in zip(ids.tolist(), offsets.tolist(), strict=True)
-        ]
+        numbers, spans = ids.tolist(), map(_make_span, offsets.tolist())
+        values = map(self._tokens_by_id.__getitem__, numbers)
+        return list(map(_make_token, zip(numbers, values, spans, strict=True)))
 
     def encode_prefix(
         self,
@@ -160,13 +174,14 @@ class SingleText(Lookup[AnySpec]):
         consider_normalization: bool = True,
     ) -> int | torch.Tensor:
         """Without the template's tokens. Several texts give a CPU tensor of counts."""
-        inputs, encoder = (
-            gather(text),
-            self._encoder_for(consider_normalization, consider_pre_tokenization),
-        )
-        request = self._request(inputs.shape, _BARE)
-        counts = output.counts(self._encode(encoder, inputs, request, self._list_route()))
-        return int(counts[0]) if isinstance(text, str) else torch.from_numpy(counts)
+        inputs = gather(text)
+        request = self._request(inputs.shape, add_special_tokens=False)
+        job = self._encode(inputs, request, consider_normalization, consider_pre_tokenization)
+        if not isinstance(text, str):
+            return torch.from_numpy(output.counts(job))
+        count = job.total
+        job.release()
+        return count
 
     def get_index_by_token_count(
         self,

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 
 from ..jit.compile import entry, inline
-from ..jit.cpython import append_str, is_list, list_item, list_size, natural_number
+from ..jit.cpython import append_str, is_list, list_items, natural_number
 from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Ints, Struct
 from ..jit.spans import as_ints, clear, copy16, part, reserve
 from .trie import Keys
 
 _WIDE = 16  # bytes that `copy16` moves
 _ALL_READ = -1
+_ARRAYS = torch.Tensor, np.ndarray
 
 
 class OperationStatus(enum.StrEnum):
@@ -73,13 +74,15 @@ def _spell(spellings: _Spellings, ids: Ints, rows: Int64s, texts: object) -> int
 @entry
 def _spell_lists(spellings: _Spellings, rows: object, texts: object) -> bool:
     """False unless the rows are lists of ints that are all in range."""
-    for r in range(list_size(rows)):
-        row = list_item(rows, r)
-        if not is_list(row):
+    for r in range(len(list_items(rows))):
+        if not is_list(list_items(rows)[r]):
             return False
-        ids = reserve(spellings.ids, list_size(row))
-        for i in range(len(ids)):
-            ids[i] = natural_number(list_item(row, i))
+        row = list_items(list_items(rows)[r])
+        ids = reserve(spellings.ids, len(row))
+        for i in range(len(row)):
+            ids[i] = natural_number(row[i])
+            if ids[i] < 0:
+                return False
         if _append_text(spellings, as_ints(ids), texts) != _ALL_READ:
             return False
     clear(spellings.ids)
@@ -140,13 +143,11 @@ class Decoder:
         return self._texts(ids, np.array([0, len(ids)]), skip_special)[0]
 
     def decode_batch(self, rows: Any, skip_special: bool) -> list[str]:
-        if (
-            type(rows) is not list
-            and isinstance(rows, torch.Tensor | np.ndarray)
-            and rows.dtype != object
-        ):
+        if type(rows) is not list and isinstance(rows, _ARRAYS) and rows.dtype != object:
             ids = id_array(rows, 2)
-            return self._texts(ids, np.arange(len(ids) + 1) * ids.shape[1], skip_special)
+            if not ids.size:
+                return [""] * len(ids)
+            return self._texts(ids, np.arange(0, ids.size + 1, ids.shape[1]), skip_special)
         rows = list(rows)
         texts: list[str] = []
         if _spell_lists(self._spellings[bool(skip_special)], rows, texts):
