@@ -178,7 +178,7 @@ def test_look_ups_between_characters_and_tokens(tok):
     ],
 )
 def test_a_batch_shared_among_threads(monkeypatch, where, keywords):
-    monkeypatch.setattr("lodestar_torch.batch.job.LEAST_SHARE", 20)
+    monkeypatch.setattr("lodestar_torch.batch.job.THREAD_COST", 10)
     monkeypatch.setattr("lodestar_torch.batch.job.LARGEST_SHARE", 50)
     rng = random.Random(2)
     columns = [[random_text(rng, rng.randrange(12)) for _ in range(30)] for _ in range(2)]

@@ -15,8 +15,8 @@ from .plan import Plan
 from .request import Request
 from .shares import Shares, new_share, shrink
 
-# Below the first, a second thread saves less than it costs. The second bounds the buffers.
-LEAST_SHARE, LARGEST_SHARE = 6_000, 1 << 19
+# In plain characters. The second bounds the buffers, and the time between checks for Ctrl-C.
+THREAD_COST, LARGEST_SHARE = 1200, 1 << 19
 
 _KEPT_SHARES = 4  # for each thread
 _LARGE = 1 << 18  # characters and tokens: such a batch may leave buffers to shrink
@@ -67,7 +67,7 @@ class Job:
         self.shares = Shares(
             team=new_team(),
             each=[new_share()],
-            least_share=LEAST_SHARE,
+            thread_cost=THREAD_COST,
             largest_share=LARGEST_SHARE,
             cost_per_char=encoder.cost_per_char,
             workspaces=[],

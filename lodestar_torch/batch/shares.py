@@ -1,5 +1,7 @@
 """Cuts a batch into shares of consecutive rows, which threads encode and plan one at a time."""
 
+import math
+
 import numpy as np
 
 from ..jit.atomics import observe
@@ -11,7 +13,7 @@ from ..jit.threads import MOST_THREADS, Team, lacks_helpers, run_tasks
 from ..match.memo import Memo
 from ..match.tokens import Tokens, join_words, start_tokens
 from ..text.pack import empty
-from ..text.read import Texts, locate_texts, work_for
+from ..text.read import TEXTS_AHEAD, Texts, locate_texts, prefetch_text, work_for
 from ..text.words import Words
 from .layout import Layout
 from .plan import PLANNED, Plan, plan_rows, start_plan
@@ -33,7 +35,7 @@ class Shares(Struct):
     team: Team
     each: list[Share]  # may hold more than are in use
     # In work, of which a plain character is one unit:
-    least_share: int
+    thread_cost: int  # of handing a thread its shares
     largest_share: int
     # Of the encoder:
     kernel: int
@@ -96,8 +98,9 @@ def read_and_cut(
         return size
     shares.layout, shares.work, shares.done, cuts.size = layout, work * shares.cost_per_char, 0, 0
     append(cuts, 0)
-    if shares.work >= 2 * shares.least_share:
-        threads = min(threads, MOST_THREADS, shares.work // shares.least_share)
+    if shares.work >= 4 * shares.thread_cost:
+        # With n threads the batch takes `work / n + n * thread_cost`, which is least here.
+        threads = min(threads, MOST_THREADS, int(math.sqrt(shares.work / shares.thread_cost)))
         step = work // (threads * (shares.work // (threads * shares.largest_share) + 1)) + 1
         string = passed = 0
         for sample in range(1, samples):
@@ -123,6 +126,8 @@ def _plan_share(shares: Shares, index: int) -> None:
 def _encode_share(shares: Shares, index: int, member: int) -> None:
     if shares.kernel:
         first, last = strings_of(shares, index)
+        for string in range(first, first + TEXTS_AHEAD):
+            prefetch_text(shares.texts, string, last)
         workspace, tokens = shares.workspaces[member], shares.each[index].tokens
         raise_any(try_call(shares.kernel, workspace, shares.texts, first, last, tokens))
     _plan_share(shares, index)

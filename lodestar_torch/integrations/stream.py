@@ -1,11 +1,10 @@
 """Batches from any iterable, made on a thread while the caller's model runs."""
 
-import atexit
 import contextlib
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sized
+from dataclasses import dataclass
 from itertools import islice, zip_longest
-from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -15,15 +14,19 @@ from ..batch import output
 from ..batch.batch import Batch
 from ..batch.pipeline import encode
 from ..batch.request import Keywords, keywords_from, whole_number
-from ..batch.route import Device, Route
+from ..batch.route import ON_CPU, Device, Route
 from ..jit.memory import Int64s
 from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather
 from ..tokenizers.engine import Engine
+from .ahead import run_ahead
 
 GROUPED_BATCHES = 64  # texts are sorted by length this many full batches at a time
 
+Counted = Generator[tuple[Batch, int], None, None]  # each batch with the number of texts in it
+
 _END = object()
-_STOP_WAIT = 1.0  # seconds; a thread stuck inside the caller's iterable ends when that returns
+# Up to here, making a batch takes about as long as passing it between threads.
+_QUICK_POSITIONS = 1 << 15
 
 
 def stream(
@@ -38,7 +41,7 @@ def stream(
 ) -> Generator[Batch, None, None]:
     """Not itself a generator, so that bad arguments fail at the call."""
     keywords, route = keywords_from(given), tok._route(device)
-    tok._request(SINGLES if text_pair is None else PAIRS, *keywords)
+    request = tok._request(SINGLES if text_pair is None else PAIRS, *keywords)
     batch_size = whole_number("batch_size", batch_size, 1)
     if max_tokens is not None:
         max_tokens = whole_number("max_tokens", max_tokens, 1)
@@ -50,8 +53,17 @@ def stream(
     total = len(rows) if isinstance(rows, Sized) else None
     if text_pair is not None:
         rows = _paired(rows, _rows(text_pair, "text_pair"))
-    batcher = _Batcher(tok, keywords, route, paired=text_pair is not None)
-    return _consume(batcher, batcher.batches(iter(rows), batch_size, max_tokens), total, progress)
+    is_quick = (
+        type(texts) in (list, tuple)
+        and type(text_pair) in (list, tuple, type(None))
+        and batch_size * request.usual_width <= _QUICK_POSITIONS
+        and max_tokens is None
+        and route == ON_CPU
+        and tok._encoder.kernel
+    )
+    batcher = _Batcher(tok, keywords, route, batch_size, max_tokens, paired=text_pair is not None)
+    batches = batcher.batches(iter(rows)) if is_quick else _made_ahead(batcher, iter(rows))
+    return _deliver(batches, total, progress)
 
 
 def _rows(texts: Iterable[Any], name: str) -> Iterable[Any]:
@@ -68,55 +80,53 @@ def _paired(firsts: Iterable[Any], seconds: Iterable[Any]) -> Iterator[tuple[Any
         yield first, second
 
 
-class _Batcher:
-    def __init__(self, tok: Engine[Any], keywords: Keywords, route: Route, *, paired: bool) -> None:
-        self._tok, self._keywords, self._route, self._paired = tok, keywords, route, paired
-        self.stopped = False
+def _chunks(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
+    while True:
+        chunk: list[Any] = []
+        try:
+            chunk += islice(rows, size)
+        except Exception:
+            if chunk:  # what was read before the source failed is not lost
+                yield chunk
+            raise
+        if not chunk:
+            return
+        yield chunk
 
-    def batches(
-        self, rows: Iterator[Any], batch_size: int, max_tokens: int | None
-    ) -> Iterator[tuple[Batch, int]]:
-        """Each with the number of texts in it."""
+
+@dataclass(frozen=True)
+class _Batcher:
+    tok: Engine[Any]
+    keywords: Keywords
+    route: Route
+    batch_size: int
+    max_tokens: int | None
+    paired: bool
+
+    def batches(self, rows: Iterator[Any]) -> Counted:
         first = 0
-        for chunk in self._chunks(rows, batch_size * (GROUPED_BATCHES if max_tokens else 1)):
-            if max_tokens is None:
-                yield self._batch(chunk, np.arange(first, first + len(chunk))), len(chunk)
+        for chunk in _chunks(rows, self.batch_size * (GROUPED_BATCHES if self.max_tokens else 1)):
+            if self.max_tokens is None:
+                yield self._batch(chunk, first, np.arange(first, first + len(chunk))), len(chunk)
             else:
-                for group in self._groups(chunk, first, batch_size, max_tokens):
-                    yield self._batch([chunk[i] for i in group.tolist()], first + group), len(group)
+                for group in self._groups(chunk, first, self.max_tokens):
+                    picked = [chunk[i] for i in group.tolist()]
+                    yield self._batch(picked, first, first + group), len(group)
             first += len(chunk)
 
-    def _chunks(self, rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
-        while not self.stopped:
-            chunk: list[Any] = []
-            try:
-                for row in islice(rows, size):
-                    chunk.append(row)
-                    if self.stopped:
-                        return
-            except Exception:
-                if chunk:  # what was read before the source failed is not lost
-                    yield chunk
-                raise
-            if not chunk:
-                return
-            yield chunk
-
     def _inputs(self, rows: list[Any], first: int) -> Inputs:
-        columns = zip(*rows, strict=True) if self._paired else (rows, None)
+        columns = zip(*rows, strict=True) if self.paired else (rows, None)
         texts, text_pair = columns
-        if self._keywords.is_split_into_words and isinstance(texts[0], str):
+        if self.keywords.is_split_into_words and isinstance(texts[0], str):
             raise TypeError(f"row {first} of texts must be a list of words, but is a str")
-        inputs = gather(texts, text_pair, self._keywords.is_split_into_words)
+        inputs = gather(texts, text_pair, self.keywords.is_split_into_words)
         inputs.first_row = first
         return inputs
 
-    def _groups(
-        self, rows: list[Any], first: int, batch_size: int, max_tokens: int
-    ) -> Iterator[Int64s]:
+    def _groups(self, rows: list[Any], first: int, max_tokens: int) -> Iterator[Int64s]:
         """Longest first, so that a budget too large for the device shows at once."""
-        tok, inputs = self._tok, self._inputs(rows, first)
-        request = tok._request(inputs.shape, *self._keywords._replace(max_positions=1 << 62))
+        tok, inputs = self.tok, self._inputs(rows, first)
+        request = tok._request(inputs.shape, *self.keywords._replace(max_positions=1 << 62))
         widths = np.maximum(
             output.counts(encode(tok._encoder, inputs, request)),
             request.least_width,
@@ -124,83 +134,53 @@ class _Batcher:
         widths += -widths % request.multiple
         order, done = np.argsort(-widths, kind="stable"), 0
         while done < len(order):
-            count = min(batch_size, max(max_tokens // max(widths[order[done]], 1), 1))
+            count = min(self.batch_size, max(max_tokens // max(widths[order[done]], 1), 1))
             yield order[done : done + count]
             done += count
 
-    def _batch(self, rows: list[Any], indices: Int64s) -> Batch:
-        tok, inputs = self._tok, self._inputs(rows, int(indices[0]))
-        batch = tok._batch(inputs, tok._request(inputs.shape, *self._keywords), self._route)
-        batch.indices = torch.from_numpy(
-            indices if batch._samples is None else indices[batch._samples]
+    def _batch(self, rows: list[Any], first: int, indices: Int64s) -> Batch:
+        tok, inputs = self.tok, self._inputs(rows, first)
+        batch = tok._batch(inputs, tok._request(inputs.shape, *self.keywords), self.route)
+        samples = batch._samples
+        batch.__dict__["indices"] = torch.from_numpy(
+            indices if samples is None else indices[samples]
         )
         return batch
 
 
-def _produce(
-    batches: Iterator[tuple[Batch, int]],
-    batcher: _Batcher,
-    ready: SimpleQueue[Any],
-    taken: SimpleQueue[None],
-) -> None:
-    try:
-        for batch, count in batches:
-            device = batch["input_ids"].device
-            made = (
-                torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
-            )
-            ready.put((batch, count, made))
-            taken.get()
-            if batcher.stopped:
-                return
-        ready.put(_END)
-    except BaseException as error:
-        ready.put(error)
+def _until(stopped: threading.Event, rows: Iterator[Any]) -> Iterator[Any]:
+    """A dropped stream reads no further row, even in the middle of a batch."""
+    for row in rows:
+        yield row
+        if stopped.is_set():
+            return
 
 
-def _hand_over(batch: Batch, made: torch.cuda.Event) -> None:
-    """The caller's stream may not be the one that the other thread filled the batch on."""
-    current = torch.cuda.current_stream(batch["input_ids"].device)
-    current.wait_event(made)
-    for tensor in batch.values():
-        tensor.record_stream(current)
-
-
-def _consume(
-    batcher: _Batcher, batches: Iterator[tuple[Batch, int]], total: int | None, progress: bool
-) -> Generator[Batch, None, None]:
-    ready: SimpleQueue[Any] = SimpleQueue()
-    taken: SimpleQueue[None] = SimpleQueue()  # each item lets the thread make one more batch
-    taken.put(None)
-    thread = threading.Thread(
-        target=_produce,
-        args=(batches, batcher, ready, taken),
-        name="lodestar_torch.stream",
-        daemon=True,
+def _made_ahead(batcher: _Batcher, rows: Iterator[Any]) -> Counted:
+    stopped, device = threading.Event(), batcher.route.device
+    on_gpu = device.type == "cuda"
+    made = (
+        (batch, count, torch.cuda.current_stream(device).record_event() if on_gpu else None)
+        for batch, count in batcher.batches(_until(stopped, rows))
     )
+    with contextlib.closing(run_ahead(made, stopped)) as ready:
+        for batch, count, filled in ready:
+            if filled is not None:  # the caller's stream may not be the other thread's
+                current = torch.cuda.current_stream(device)
+                current.wait_event(filled)
+                for tensor in batch.values():
+                    tensor.record_stream(current)
+            yield batch, count
 
-    def stop() -> None:
-        batcher.stopped = True
-        taken.put(None)
-        if thread is not threading.current_thread():
-            thread.join(_STOP_WAIT)
 
+def _deliver(batches: Counted, total: int | None, progress: bool) -> Generator[Batch, None, None]:
     with contextlib.ExitStack() as stack:
-        bar = None
+        stack.callback(batches.close)
         if progress:
             from tqdm.auto import tqdm
 
             bar = stack.enter_context(tqdm(total=total, unit="text"))
-        thread.start()
-        stack.callback(stop)
-        stack.callback(atexit.unregister, atexit.register(stop))
-        while (item := ready.get()) is not _END:
-            if isinstance(item, BaseException):
-                raise item
-            batch, count, made = item
-            taken.put(None)
-            if made is not None:
-                _hand_over(batch, made)
+        for batch, count in batches:
             yield batch
-            if bar is not None:
+            if progress:
                 bar.update(count)

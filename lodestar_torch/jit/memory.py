@@ -30,10 +30,10 @@ Atomic: TypeAlias = Annotated[int, "atomic"]  # a field that kernels reach throu
 
 Item = TypeVar("Item", bound=np.generic)
 
-# Every field is three int64 cells. An int or a nested struct uses the first alone.
+# An array or buffer field is three int64 cells, and any other field is one.
 ADDRESS, SIZE, CAPACITY = range(3)
 ITEM_SIZE = CAPACITY  # a span has no capacity
-FIELD_CELLS = 3
+_ARRAY_CELLS = 3
 _GAP = 8  # cells around a struct, so that two threads' structs never share a cache line
 
 _HUGE_PAGE = 1 << 21
@@ -89,21 +89,23 @@ class Struct(int):
     """
 
     fields: ClassVar[dict[str, tuple[int, Any]]]  # name to first cell and annotation
+    _size: ClassVar[int]
 
     def __init_subclass__(cls) -> None:
-        annotations = inspect.get_annotations(cls).items()
-        cls.fields = {name: (i * FIELD_CELLS, kind) for i, (name, kind) in enumerate(annotations)}
-        for name, (cell, kind) in cls.fields.items():
+        cls.fields, cls._size = {}, 0
+        for name, kind in inspect.get_annotations(cls).items():
+            cls.fields[name] = cell, _ = cls._size, kind
+            cls._size += 1 if kind is Atomic or get_origin(kind) is None else _ARRAY_CELLS
             if kind in (int, bool, Atomic):
                 setattr(cls, name, property(lambda self, cell=cell: self._cells[cell]))  # type: ignore[misc]
 
     def __new__(cls, **values: Any) -> Self:
-        storage = (ctypes.c_int64 * (FIELD_CELLS * len(cls.fields) + 2 * _GAP))()
+        storage = (ctypes.c_int64 * (cls._size + 2 * _GAP))()
         self = super().__new__(cls, ctypes.addressof(storage) + 8 * _GAP)
         cells = vars(self)["_cells"] = memoryview(storage).cast("B").cast("q")[_GAP:]
         for name, (cell, kind) in self.fields.items():
             if get_origin(kind) is Buffer:
-                vars(self)[name] = Buffer(cells[cell : cell + FIELD_CELLS], item_dtype(kind))
+                vars(self)[name] = Buffer(cells[cell : cell + _ARRAY_CELLS], item_dtype(kind))
         for name, value in values.items():
             setattr(self, name, value)
         return self

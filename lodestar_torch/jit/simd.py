@@ -193,6 +193,17 @@ def choose(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Valu
     return result
 
 
+@primitive(types.float64)
+def larger(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
+    """Of two floats, in one instruction: `max` takes several, to mind NaNs."""
+    return code.builder.select(code.builder.fcmp_ordered(">", one, other), one, other)
+
+
+@primitive(types.float64)
+def smaller(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
+    return code.builder.select(code.builder.fcmp_ordered("<", one, other), one, other)
+
+
 @primitive(types.none)
 def store_series(code: Code, out: SpanCode, at: ir.Value, first: ir.Value, step: ir.Value) -> None:
     """Stores the 16 int32s `first`, `first + step`, and so on."""

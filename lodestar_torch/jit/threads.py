@@ -111,9 +111,10 @@ def _serve(helper: _Helper) -> None:
     acquire_lock(helper.lock)
     while helper.is_started:
         idle_rounds += 1
-        if _reaches(helper, _OFFERED) and swap_if(helper.state, _OFFERED, _WORKING):
-            _work(helper.tasks, helper.first_task, helper.member)
-            publish(helper.state, _DONE)
+        if _reaches(helper, _OFFERED):
+            if swap_if(helper.state, _OFFERED, _WORKING):
+                _work(helper.tasks, helper.first_task, helper.member)
+                publish(helper.state, _DONE)
             idle_rounds = 0
         elif idle_rounds > _WAKEFUL_ROUNDS and swap_if(helper.state, _IDLE, _ASLEEP):
             acquire_lock(helper.lock)

@@ -32,7 +32,7 @@ from ..jit.spans import copy16, load8, part, prefetch, reserve, store8
 SLOT_IDS = 4
 LONGEST_WORD = 256  # bytes
 NO_SLOT = -1
-AHEAD = 32  # how many words early a slot is fetched
+AHEAD = 128  # how many words early a slot is fetched
 
 _SLOT, _VALUE = 8, 4  # in int32s: a slot's size, and where what follows its key starts
 _SLOT_BITS, _LOG_CELLS = 18, 1 << 20

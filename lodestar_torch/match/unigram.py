@@ -13,13 +13,21 @@ from ..jit.simd import BLOCK, LANES, equal, load_block, low_bits, store_position
 from ..jit.spans import append, as_chars, clear, items, part, reserve
 from ..text.charsmap import Charsmap, Normalized, normalize, put_char
 from ..text.normalize import SPACE
-from ..text.read import CHARS_PER_WORD, NO_LIMIT, Texts, text_at, word_limit
+from ..text.read import (
+    CHARS_PER_WORD,
+    NO_LIMIT,
+    TEXTS_AHEAD,
+    Texts,
+    prefetch_text,
+    text_at,
+    word_limit,
+)
 from ..text.scan import NOT_FOUND, Scanner, find_token, reported_span, with_stripped_spaces
 from ..text.words import MOST_BYTES, SLACK
 from . import memo as memos
 from .memo import SLOT_IDS, Reader
 from .tokens import Tokens, start_tokens
-from .viterbi import UNKNOWN, Lattice, add_score, best_path, path_piece, shrink
+from .viterbi import UNKNOWN, Lattice, add_score, best_path, path_piece, score_of, shrink
 
 NEVER, IF_MISSING, ALWAYS = range(3)  # when a text gets a leading space
 
@@ -101,7 +109,7 @@ def _add_up(work: Workspace, tokens: Tokens) -> float:
     """Brings the running score up to date. Most texts end before anything needs it."""
     ids, scores, total = items(tokens.ids), work.lattice.scores, work.total[0]
     for i in range(work.added_up, len(ids)):
-        total = add_score(total, scores[ids[i]])
+        total = add_score(total, score_of(scores, ids[i]))
     work.total[0], work.added_up = total, len(ids)
     return total
 
@@ -294,6 +302,7 @@ def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens
     work.normalized.aligned = texts.aligned
     start_tokens(tokens)
     for index in range(first, last):
+        prefetch_text(texts, index + TEXTS_AHEAD, last)
         limit = NO_LIMIT if texts.from_end else word_limit(texts, index)
         _encode_text(work.model, work, text_at(texts, index), limit, tokens)
         append(tokens.bounds, tokens.ids.size)

@@ -13,6 +13,7 @@ from ..text.read import Texts, read_whole
 from ..text.scan import make_scanner, patterns_of
 from ..vocab.added import AddedToken
 from ..vocab.sentencepiece import (
+    MATCHABLE,
     SPACE_SYMBOL,
     SentencePieceNormalization,
     SentencePieceType,
@@ -22,7 +23,7 @@ from ..vocab.trie import Keys, pack_trie
 from . import unigram
 from .memo import Memo, MemoKeeper, Reader
 from .tokens import Tokens
-from .viterbi import Lattice
+from .viterbi import NO_SCORE, Lattice
 
 _UNKNOWN_PENALTY = 10
 _WARM_WORDS = 50_000
@@ -47,8 +48,8 @@ class UnigramPieces:
         found_whole = {i for i in added if i < len(types) and types[i] != SentencePieceType.NORMAL}
         chosen = {
             piece.replace(SPACE_SYMBOL, " ").encode(): i
-            for piece, _, i in pieces
-            if vocabulary.is_matchable(i) and " " not in piece and i not in found_whole
+            for (piece, _, i), kind in zip(pieces, vocabulary.types, strict=True)
+            if kind in MATCHABLE and " " not in piece and i not in found_whole
         }
         self.byte_ids = (
             [chosen.pop(b"<0x%02X>" % byte) for byte in range(256)]
@@ -63,10 +64,11 @@ class UnigramPieces:
         for piece, _, i in user_defined:  # the score that `sentencepiece` gives them, to win
             scores[i] = 0.1 * (len(piece.encode()) - 1)
         self.protected = [piece.piece for piece in user_defined]
-        self.scores = np.append(scores, np.float32(lowest) - np.float32(_UNKNOWN_PENALTY))
-        self.largest_score = math.ceil(abs(self.scores).max()) + 1
+        scores = np.append(scores, np.float32(lowest) - np.float32(_UNKNOWN_PENALTY))
+        self.scores = np.append(np.float32(NO_SCORE), scores)
+        self.largest_score = math.ceil(abs(scores).max()) + 1
         self.trie = pack_trie(Keys.of(list(chosen), chosen.values()))
-        self.splits = all(key.find(b" ", 1) < 0 for key in chosen)
+        self.splits = not any(key.rfind(b" ") > 0 for key in chosen)
         words = (key.decode() for key in chosen if key.startswith(b" "))
         self.common_words = list(islice(words, _WARM_WORDS))  # pieces come commonest first
         self.unknown_id = vocabulary.unk_id

@@ -8,29 +8,28 @@ path depends a little on what precedes it, and `best_path` says how safe its res
 import numpy as np
 
 from ..jit.compile import inline, kernel
-from ..jit.memory import Buffer, Bytes, Float32s, Int32s, Struct
-from ..jit.simd import fill_run
+from ..jit.memory import Buffer, Bytes, Float32s, Int32s, Int64s, Struct
+from ..jit.simd import choose, larger, smaller
 from ..jit.spans import append, clear, items, reserve
 from ..text.unicode import utf8_size
 from ..vocab.trie import FIRST_ROOT, try_step
 
 RESTART = 100_000.0
 UNKNOWN = -1  # as a piece on the path: one character that no piece covers
+NO_SCORE = -1e30  # of a position that no path reaches, and of a trie node that is no piece
 
-_UNREACHED = -1
-_NO_RIVAL = 1e30
+_START = 0xFFFFFFFF
 _ROUNDING = 2.0**-22  # four times float32's relative error: two paths, both now and when reused
 
 
 class Lattice(Struct):
     nodes: Int32s
-    scores: Float32s  # by id, and last that of an unknown character
+    scores: Float32s  # NO_SCORE, then by id, and last that of an unknown character
     largest_score: int  # in size, rounded well up
     # By byte position, of the best path that ends there:
     totals: Buffer[np.float32]
-    leads: Buffer[np.float32]  # how far it beats the next best
-    pieces: Buffer[np.int32]
-    starts: Buffer[np.int32]  # of its last piece
+    rivals: Buffer[np.float32]  # the total of the next best
+    choices: Buffer[np.int64]  # its last piece: `id << 32 | start`
     path: Buffer[np.int32]  # the result: where its pieces end, last first
 
 
@@ -40,21 +39,18 @@ def add_score(total: float, score: float) -> float:
 
 
 @inline
+def score_of(scores: Float32s, piece: int) -> float:
+    return scores[piece + 1]
+
+
+@inline
 def _offer(
-    totals: Float32s,
-    leads: Float32s,
-    pieces: Int32s,
-    starts: Int32s,
-    start: int,
-    end: int,
-    piece: int,
-    total: float,
+    totals: Float32s, rivals: Float32s, choices: Int64s, end: int, choice: int, total: float
 ) -> None:
-    best = totals[end] if starts[end] != _UNREACHED else -_NO_RIVAL
-    if total > best:
-        totals[end], leads[end], pieces[end], starts[end] = total, total - best, piece, start
-    else:
-        leads[end] = min(leads[end], best - total)
+    """Without a branch, since which path wins is anyone's guess."""
+    best = totals[end]
+    choices[end] = choose(total > best, choice, choices[end])
+    totals[end], rivals[end] = larger(total, best), larger(smaller(total, best), rivals[end])
 
 
 @kernel
@@ -64,10 +60,10 @@ def best_path(lattice: Lattice, word: Bytes, total: float) -> tuple[float, int]:
     Also returns a bound: after any total smaller than that, rounding cannot change the path.
     """
     nodes, scores, size = lattice.nodes, lattice.scores, len(word)
-    totals, leads = reserve(lattice.totals, size + 1), reserve(lattice.leads, size + 1)
-    pieces, starts = reserve(lattice.pieces, size + 1), reserve(lattice.starts, size + 1)
-    unknown_score = scores[len(scores) - 1]
-    fill_run(starts, 0, size + 1, _UNREACHED)
+    totals, rivals = reserve(lattice.totals, size + 1), reserve(lattice.rivals, size + 1)
+    choices, unknown_score = reserve(lattice.choices, size + 1), scores[len(scores) - 1]
+    for i in range(size + 1):
+        totals[i] = rivals[i] = NO_SCORE
     totals[0], start, furthest, chars = total, 0, 0, 0
     while start < size:
         here = totals[start]
@@ -80,28 +76,31 @@ def best_path(lattice: Lattice, word: Bytes, total: float) -> tuple[float, int]:
             steps, base, piece = try_step(nodes, base, word[end - 1])
             if not steps:
                 break
-            if piece >= 0:
-                _offer(
-                    totals, leads, pieces, starts, start, end, piece, add_score(here, scores[piece])
-                )
-                is_covered, furthest = is_covered | (end == char_end), max(furthest, end)
+            _offer(
+                totals,
+                rivals,
+                choices,
+                end,
+                piece << 32 | start,
+                add_score(here, score_of(scores, piece)),
+            )
+            is_covered, furthest = is_covered | (end == char_end) & (piece >= 0), max(furthest, end)
         if not is_covered:
             _offer(
                 totals,
-                leads,
-                pieces,
-                starts,
-                start,
+                rivals,
+                choices,
                 char_end,
-                UNKNOWN,
+                UNKNOWN << 32 | start,
                 add_score(here, unknown_score),
             )
         start, furthest, chars = char_end, max(furthest, char_end), chars + 1
 
-    lattice.path.size, end, lead = 0, size, _NO_RIVAL
+    lattice.path.size, end, lead = 0, size, -NO_SCORE
     while end:
         append(lattice.path, end)
-        lead, end = min(lead, leads[end]) if pieces[end] != UNKNOWN else 0.0, starts[end]
+        lead = min(lead, totals[end] - rivals[end]) if choices[end] >> 32 != UNKNOWN else 0.0
+        end = choices[end] & _START
     reach = chars * lattice.largest_score
     return totals[size], int(max(min(lead / (chars * _ROUNDING), RESTART) - reach, 0.0))
 
@@ -110,9 +109,10 @@ def best_path(lattice: Lattice, word: Bytes, total: float) -> tuple[float, int]:
 def path_piece(lattice: Lattice, index: int) -> tuple[int, int, int]:
     """The id, start and end of a piece of the last path, counted from the word's start."""
     end = items(lattice.path)[lattice.path.size - 1 - index]
-    return reserve(lattice.pieces, end + 1)[end], reserve(lattice.starts, end + 1)[end], end
+    choice = reserve(lattice.choices, end + 1)[end]
+    return choice >> 32, choice & _START, end
 
 
 @kernel
 def shrink(lattice: Lattice) -> None:
-    clear(lattice.totals, lattice.leads, lattice.pieces, lattice.starts, lattice.path)
+    clear(lattice.totals, lattice.rivals, lattice.choices, lattice.path)

@@ -7,16 +7,15 @@ reading stop as soon as there are enough words to fill a row.
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Chars
 from ..jit.simd import BLOCK, fill_run
-from ..jit.spans import append, as_chars, clear, item_size, items, part, prefetch, reserve, store8
+from ..jit.spans import append, as_chars, clear, item_size, items, part, reserve, store8
 from .normalize import ENTRY, MOST_BYTES_PER_CHAR, SPACE, first_byte, normalize
-from .read import CHARS_PER_WORD, NO_LIMIT, Texts, text_at, word_limit
+from .read import CHARS_PER_WORD, NO_LIMIT, TEXTS_AHEAD, Texts, prefetch_text, text_at, word_limit
 from .rules import Rules
 from .scan import MARKER_SIZE, NOT_FOUND, Scanner, find_token, reported_span, with_stripped_spaces
 from .split import split_bert, split_by_class
 from .words import MOST_BYTES, SLACK, Words
 
 STRETCH = 1 << 13  # characters
-_TEXTS_AHEAD, _LINES_AHEAD = 3, 7
 
 
 @kernel
@@ -113,13 +112,6 @@ def _advance(rules: Rules, texts: Texts, words: Words, text: Chars) -> None:
     words.position = stop
 
 
-@inline
-def _prefetch_start(text: Chars) -> None:
-    """Strings lie all over the heap, so the CPU cannot guess which comes next."""
-    for line in range(1, _LINES_AHEAD):
-        prefetch(text, line * BLOCK)
-
-
 @kernel
 def start_packing(words: Words, first: int) -> None:
     empty(words)
@@ -137,7 +129,7 @@ def pack_some(rules: Rules, texts: Texts, words: Words, last: int, enough_bytes:
     while words.index < last and words.text.size + words.text_ends.size < enough_bytes:
         text = text_at(texts, words.index)
         if not words.room:
-            _prefetch_start(text_at(texts, min(words.index + _TEXTS_AHEAD, last - 1)))
+            prefetch_text(texts, words.index + TEXTS_AHEAD, last)
             start, words.room = 0, word_limit(texts, words.index)
             if texts.from_end:
                 if rules.tail_stands_alone and len(text) > 2 * CHARS_PER_WORD * words.room:

@@ -5,12 +5,16 @@ import numpy as np
 from ..jit.compile import entry, inline
 from ..jit.cpython import chars_at, is_str, list_items, locate_str
 from ..jit.memory import Buffer, Bytes, Chars, Int64s, Struct
-from ..jit.spans import items, reserve
+from ..jit.simd import BLOCK
+from ..jit.spans import items, prefetch, reserve
 
 NO_LIMIT = 1 << 40
 LONGEST_TEXT = (1 << 31) - 1  # offsets are held as int32
 CHARS_PER_WORD = 5  # a guess, for how far to read and for sharing out work
 
+TEXTS_AHEAD = 6
+
+_LINES_AHEAD = 7
 _WORK_PER_TEXT = 32
 _ADDRESS, _LENGTH, _ITEM_SIZE, _WORD_LIMIT, _CELLS = range(5)
 
@@ -36,6 +40,15 @@ def text_at(texts: Texts, index: int) -> Chars:
 def word_limit(texts: Texts, index: int) -> int:
     """How many of a text's words can matter. A word gives a token at least, so no more are read."""
     return items(texts.table)[index * _CELLS + _WORD_LIMIT]
+
+
+@inline
+def prefetch_text(texts: Texts, index: int, last: int) -> None:
+    """Strings lie all over the heap, so the CPU cannot guess which comes next."""
+    if index < last:
+        prefetch(items(texts.table), (index + TEXTS_AHEAD) * _CELLS)
+        for line in range(_LINES_AHEAD):
+            prefetch(text_at(texts, index), line * BLOCK)
 
 
 @inline

@@ -20,7 +20,8 @@ from ..vocab.sentencepiece import (
     read_model,
 )
 from .base import Tokenizer
-from .sentencepiece_files import MODEL_FILES, make_spec, read_spec, spec_json
+from .sentencepiece_files import MODEL_FILES, read_spec, spec_json
+from .sentencepiece_spec import make_spec
 from .single import Token
 from .spec import SentencePieceSpec
 

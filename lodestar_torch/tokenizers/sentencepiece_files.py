@@ -1,25 +1,23 @@
-"""A `SentencePieceSpec` from a vocabulary or a Hugging Face checkpoint, and back."""
+"""A `SentencePieceSpec` from a Hugging Face checkpoint, and back."""
 
 import base64
 import binascii
-import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from ..batch.request import RowSettings
 from ..vocab.added import AddedToken
 from ..vocab.checkpoint import GENERIC_CLASS, Checkpoint
 from ..vocab.files import read_bytes
 from ..vocab.sentencepiece import (
     SPACE_SYMBOL,
-    SentencePiece,
     SentencePieceNormalization,
     SentencePieceVocabulary,
+    numbered,
     read_model,
 )
 from ..vocab.sentencepiece import SentencePieceType as Type
-from ..vocab.template import Frame, Slot, Template
+from ..vocab.template import Template
+from .sentencepiece_spec import BYTE_PIECES, frames, make_spec
 from .spec import SentencePieceSpec, read_shared
 
 MODEL_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
@@ -34,85 +32,11 @@ _DEFAULT_ROLES = {
         **{"unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>"},
     },
 }
-_BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 # tokenizer.json has no types of piece, so those that cannot be worked out go in the config.
 _TYPES_KEY = "sentencepiece_types"
 _TRIM = {"type": "Replace", "pattern": {"Regex": r"\A +| +\z"}, "content": ""}
 _COLLAPSE = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
 _PREPEND = {"type": "Prepend", "prepend": SPACE_SYMBOL}
-
-
-def check(vocabulary: SentencePieceVocabulary) -> None:
-    pieces, types = vocabulary.pieces, vocabulary.types
-    if len(pieces) != len(types):
-        raise ValueError(f"the vocabulary has {len(pieces)} pieces, but {len(types)} types")
-    for i, (piece, score, piece_id) in enumerate(pieces):
-        if (
-            piece_id != i
-            or not (piece and isinstance(piece, str))
-            or not math.isfinite(score)
-            or abs(score) > 1e15
-        ):
-            raise ValueError(
-                f"piece {i} needs the id {i}, some text and a finite score, but is {pieces[i]}"
-            )
-    if len({piece.piece for piece in pieces}) < len(pieces):
-        raise ValueError("the vocabulary holds a piece twice")
-    if not set(types) <= set(Type):
-        raise ValueError("the vocabulary's types must be values of SentencePieceType")
-    for name in ("unk_id", "bos_id", "eos_id", "pad_id"):
-        if not -(name != "unk_id") <= getattr(vocabulary, name) < len(pieces):
-            raise ValueError(
-                f"{name}={getattr(vocabulary, name)} is not among the {len(pieces)} pieces"
-            )
-    if types[vocabulary.unk_id] != Type.UNKNOWN:
-        raise ValueError(f"unk_id={vocabulary.unk_id} must be a piece of type UNKNOWN")
-    byte_pieces = {
-        piece.piece for piece, kind in zip(pieces, types, strict=True) if kind == Type.BYTE
-    }
-    if byte_pieces and byte_pieces != _BYTE_PIECES:
-        raise ValueError(
-            "byte fallback needs all of the pieces <0x00> to <0xFF>, and no other BYTE"
-        )
-
-
-def _frames(before: list[int], after: list[int], between: list[int]) -> Template:
-    start, end, middle = (tuple(map(Slot, ids)) for ids in (before, after, between))
-    return Template(Frame(start, (), end), Frame(start, middle, end, second_type=0))
-
-
-def make_spec(
-    vocabulary: SentencePieceVocabulary,
-    normalization: SentencePieceNormalization,
-    *,
-    add_bos: bool = False,
-    add_eos: bool = False,
-    listed: Mapping[int, AddedToken] | None = None,
-) -> SentencePieceSpec:
-    check(vocabulary)
-    ids = {
-        "unk_token": vocabulary.unk_id,
-        "bos_token": vocabulary.bos_id,
-        "eos_token": vocabulary.eos_id,
-        "pad_token": vocabulary.pad_id,
-    }
-    if (add_bos and vocabulary.bos_id < 0) or (add_eos and vocabulary.eos_id < 0):
-        raise ValueError("add_bos and add_eos need the vocabulary's bos_id and eos_id")
-    start, end = [vocabulary.bos_id] * add_bos, [vocabulary.eos_id] * add_eos
-    reserved = {
-        i: AddedToken(vocabulary.pieces[i].piece, special=True)
-        for i, kind in enumerate(vocabulary.types)
-        if kind in (Type.CONTROL, Type.UNKNOWN)
-    }
-    return SentencePieceSpec(
-        vocabulary=vocabulary,
-        normalization=normalization,
-        added={**reserved, **(listed or {})},
-        roles={role: vocabulary.pieces[i].piece for role, i in ids.items() if i >= 0},
-        rows=RowSettings(
-            _frames(start, end, end + start), max(vocabulary.pad_id, 0), takes_token_type_ids=False
-        ),
-    )
 
 
 def _steps(step: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
@@ -157,7 +81,7 @@ def _normalization(checkpoint: Checkpoint, is_known_class: bool) -> SentencePiec
 
 def _from_model_file(
     checkpoint: Checkpoint, tokenizer_class: str | None
-) -> tuple[list[tuple[str, float, Type]], SentencePieceNormalization]:
+) -> tuple[list[tuple[Any, ...]], SentencePieceNormalization]:
     """The pieces as transformers numbers them."""
     path, limits = str(checkpoint.model_file), checkpoint.limits
     vocabulary, normalization = read_model(read_bytes(path, limits), path, limits)
@@ -189,20 +113,22 @@ def read_spec(checkpoint: Checkpoint) -> SentencePieceSpec:
     roles = _DEFAULT_ROLES.get(name or "", {}) | checkpoint.roles()
     if model:
         normalization = _normalization(checkpoint, name in _DEFAULT_ROLES)
-        bytes_are = Type.BYTE if model.get("byte_fallback") else Type.NORMAL
-        entries = [
-            (piece, score, bytes_are if piece in _BYTE_PIECES else Type.NORMAL)
-            for piece, score in model["vocab"]
-        ]
+        texts, scores = (
+            [piece for piece, _ in model["vocab"]],
+            [score for _, score in model["vocab"]],
+        )
+        types = [Type.NORMAL] * len(texts)
+        if model.get("byte_fallback"):
+            types = [Type.BYTE if text in BYTE_PIECES else Type.NORMAL for text in texts]
         for step in _steps(checkpoint.pipeline.get("decoder"), "decoders"):
             if step["type"] not in ("Metaspace", "ByteFallback", "Fuse"):
                 checkpoint.refuse("decoder", step["type"])
     else:
         entries, normalization = _from_model_file(checkpoint, name)
-    ids = {entry[0]: i for i, entry in enumerate(entries)}
-    checkpoint.limits.check_tokens(ids, len(entries), checkpoint.name)
-    types = [entry[2] for entry in entries]
-    added = checkpoint.added_tokens(ids, len(entries), roles)
+        texts, scores, types = ([entry[i] for entry in entries] for i in range(3))
+    ids = {text: i for i, text in enumerate(texts)}
+    checkpoint.limits.check_tokens(ids, len(texts), checkpoint.name)
+    added = checkpoint.added_tokens(ids, len(texts), roles)
     if not model and name == _T5:
         added = {
             i: AddedToken(p, special=True) for p, i in ids.items() if p.startswith("<extra_id_")
@@ -213,17 +139,18 @@ def read_spec(checkpoint: Checkpoint) -> SentencePieceSpec:
     template = checkpoint.template()
     if template is None and name in _DEFAULT_ROLES:
         start, end = [role_ids["cls_token"]] if name == _XLM_R else [], [role_ids["eos_token"]]
-        template = _frames(start, end, end * (2 if name == _XLM_R else 1))
+        template = frames(start, end, end * (2 if name == _XLM_R else 1))
     template = template or Template()
 
     # What marks a row's structure is a control piece; other special tokens are for text to use.
     structural = {slot.id for slot in template.single.slots + template.pair.slots}
     structural |= {i for role, i in role_ids.items() if role != "mask_token"}
     for i, token in sorted(added.items()):
-        if i >= len(entries):
-            entries.append((token.content, 0.0, Type.USER_DEFINED))
+        if i >= len(texts):
+            texts.append(token.content)
+            scores.append(0.0)
             types.append(Type.USER_DEFINED)
-        elif token.special and types[i] == Type.NORMAL and entries[i][1] == 0:  # it has no score
+        elif token.special and types[i] == Type.NORMAL and scores[i] == 0:  # it has no score
             types[i] = Type.USER_DEFINED
     for i in structural:
         types[i] = Type.CONTROL if types[i] != Type.UNKNOWN else types[i]
@@ -232,9 +159,8 @@ def read_spec(checkpoint: Checkpoint) -> SentencePieceSpec:
             types[i] = Type[kind]
     unk_id = model["unk_id"] if model else types.index(Type.UNKNOWN)
     types[unk_id] = Type.UNKNOWN
-    pieces = [SentencePiece(piece, score, i) for i, (piece, score, _) in enumerate(entries)]
     vocabulary = SentencePieceVocabulary(
-        pieces,
+        numbered(texts, scores),
         types,
         unk_id,
         *(role_ids.get(f"{role}_token", -1) for role in ("bos", "eos", "pad")),

@@ -1,6 +1,7 @@
 """A SentencePiece vocabulary, and the `.model` files that hold one."""
 
 import enum
+import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,12 @@ class SentencePiece(NamedTuple):
     id: int
 
 
+def numbered(texts: Sequence[str], scores: Sequence[float]) -> list[SentencePiece]:
+    """It skips the named tuple's `__new__`, which is Python code."""
+    fields = zip(texts, scores, range(len(texts)), strict=True)
+    return list(map(functools.partial(tuple.__new__, SentencePiece), fields))
+
+
 class SentencePieceType(enum.IntEnum):
     NORMAL = 1
     UNKNOWN = 2
@@ -26,7 +33,7 @@ class SentencePieceType(enum.IntEnum):
     BYTE = 6
 
 
-_MATCHABLE = frozenset(
+MATCHABLE = frozenset(
     {SentencePieceType.NORMAL, SentencePieceType.USER_DEFINED, SentencePieceType.BYTE}
 )
 
@@ -53,7 +60,7 @@ class SentencePieceVocabulary:
         """Whether text may encode to a piece. It never may to a control piece such as `<s>`."""
         if not 0 <= operator.index(id) < len(self.types):
             raise IndexError(f"id {id} is outside the vocabulary's {len(self.types)} types")
-        return self.types[id] in _MATCHABLE
+        return self.types[id] in MATCHABLE
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -96,7 +103,9 @@ def read_model(
     }
     for what in filter(unsupported.get, unsupported):
         raise ValueError(f"{name}: the {what} is not supported")
-    pieces = [SentencePiece(entry.piece, entry.score, i) for i, entry in enumerate(model.pieces)]
+    pieces = numbered(
+        [entry.piece for entry in model.pieces], [entry.score for entry in model.pieces]
+    )
     limits.check_tokens([piece.piece for piece in pieces], len(pieces), name)
     types = [SentencePieceType(entry.type) for entry in model.pieces]
     control = {

@@ -83,12 +83,17 @@ def _new_node(tree: _Tree, label: int, sibling: int) -> int:
 def _insert(tree: _Tree, node: int, key: Bytes, key_id: int) -> None:
     for i in range(len(key)):
         nodes = items(tree.nodes)
-        child = nodes[node + _CHILD]
+        child, before = nodes[node + _CHILD], 0
         while child and nodes[child + _LABEL] != key[i]:
-            child = nodes[child + _SIBLING]
+            child, before = nodes[child + _SIBLING], child
         if not child:
             child = _new_node(tree, key[i], nodes[node + _CHILD])
-            items(tree.nodes)[node + _CHILD] = child
+        elif before:  # a common child moves to the front, where the next key finds it sooner
+            nodes[before + _SIBLING], nodes[child + _SIBLING] = (
+                nodes[child + _SIBLING],
+                nodes[node + _CHILD],
+            )
+        items(tree.nodes)[node + _CHILD] = child
         node = child
     items(tree.nodes)[node + _ID] = key_id
 

@@ -1,0 +1,89 @@
+"""A `SentencePieceSpec` from a vocabulary, once that is found to be sound."""
+
+import math
+from collections.abc import Mapping
+
+from ..batch.request import RowSettings
+from ..vocab.added import AddedToken
+from ..vocab.sentencepiece import (
+    SentencePieceNormalization,
+    SentencePieceVocabulary,
+)
+from ..vocab.sentencepiece import SentencePieceType as Type
+from ..vocab.template import Frame, Slot, Template
+from .spec import SentencePieceSpec
+
+BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
+
+
+def _check(vocabulary: SentencePieceVocabulary) -> None:
+    pieces, types = vocabulary.pieces, vocabulary.types
+    if len(pieces) != len(types):
+        raise ValueError(f"the vocabulary has {len(pieces)} pieces, but {len(types)} types")
+    for i, (piece, score, piece_id) in enumerate(pieces):
+        if (
+            piece_id != i
+            or not (piece and isinstance(piece, str))
+            or not math.isfinite(score)
+            or abs(score) > 1e15
+        ):
+            raise ValueError(
+                f"piece {i} needs the id {i}, some text and a finite score, but is {pieces[i]}"
+            )
+    if len({piece.piece for piece in pieces}) < len(pieces):
+        raise ValueError("the vocabulary holds a piece twice")
+    if not set(types) <= set(Type):
+        raise ValueError("the vocabulary's types must be values of SentencePieceType")
+    for name in ("unk_id", "bos_id", "eos_id", "pad_id"):
+        if not -(name != "unk_id") <= getattr(vocabulary, name) < len(pieces):
+            raise ValueError(
+                f"{name}={getattr(vocabulary, name)} is not among the {len(pieces)} pieces"
+            )
+    if types[vocabulary.unk_id] != Type.UNKNOWN:
+        raise ValueError(f"unk_id={vocabulary.unk_id} must be a piece of type UNKNOWN")
+    byte_pieces = {
+        piece.piece for piece, kind in zip(pieces, types, strict=True) if kind == Type.BYTE
+    }
+    if byte_pieces and byte_pieces != BYTE_PIECES:
+        raise ValueError(
+            "byte fallback needs all of the pieces <0x00> to <0xFF>, and no other BYTE"
+        )
+
+
+def frames(before: list[int], after: list[int], between: list[int]) -> Template:
+    start, end, middle = (tuple(map(Slot, ids)) for ids in (before, after, between))
+    return Template(Frame(start, (), end), Frame(start, middle, end, second_type=0))
+
+
+def make_spec(
+    vocabulary: SentencePieceVocabulary,
+    normalization: SentencePieceNormalization,
+    *,
+    add_bos: bool = False,
+    add_eos: bool = False,
+    listed: Mapping[int, AddedToken] | None = None,
+) -> SentencePieceSpec:
+    _check(vocabulary)
+    ids = {
+        "unk_token": vocabulary.unk_id,
+        "bos_token": vocabulary.bos_id,
+        "eos_token": vocabulary.eos_id,
+        "pad_token": vocabulary.pad_id,
+    }
+    if (add_bos and vocabulary.bos_id < 0) or (add_eos and vocabulary.eos_id < 0):
+        raise ValueError("add_bos and add_eos need the vocabulary's bos_id and eos_id")
+    start, end = [vocabulary.bos_id] * add_bos, [vocabulary.eos_id] * add_eos
+    reserved = {
+        i: AddedToken(vocabulary.pieces[i].piece, special=True)
+        for i, kind in enumerate(vocabulary.types)
+        if kind in (Type.CONTROL, Type.UNKNOWN)
+    }
+    return SentencePieceSpec(
+        vocabulary=vocabulary,
+        normalization=normalization,
+        added={**reserved, **(listed or {})},
+        roles={role: vocabulary.pieces[i].piece for role, i in ids.items() if i >= 0},
+        rows=RowSettings(
+            frames(start, end, end + start), max(vocabulary.pad_id, 0), takes_token_type_ids=False
+        ),
+    )
