@@ -4,12 +4,14 @@ python benchmarks/extras.py CORPUS_FOLDER [--write] [TABLE ...]
 """
 
 import argparse
+import multiprocessing
 import os
+import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +28,7 @@ from lodestar_torch.batch.pipeline import pack_words
 from lodestar_torch.text.inputs import SINGLES, gather
 
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
+MEMORY_CAP, SECONDS_CAP = 300 << 20, 30
 FIRST_BATCH = """
 import sys, time, torch
 start = time.perf_counter()
@@ -115,6 +118,31 @@ def threads(corpus: Path) -> str:
     return table(["books × 4,096, repeated, MB/s", "1 thread", f"{default} threads", "Gain"], rows)
 
 
+def memory_status(name: str) -> int:
+    return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def capped(make: Callable[[int], tuple[Any, ...]], scale: int) -> list[str]:
+    """Time and added resident memory, in a child that the system stops if it passes a cap."""
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+
+    def run() -> None:
+        call, *texts = make(scale)
+        call(["starts the helpers"] * 20_000, max_length=512)
+        most_bytes = memory_status("VmSize") + scale * MEMORY_CAP
+        resource.setrlimit(resource.RLIMIT_AS, (most_bytes, most_bytes))
+        resource.setrlimit(resource.RLIMIT_CPU, (SECONDS_CAP, SECONDS_CAP))
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = memory_status("VmRSS")
+        elapsed = seconds(lambda: call(*texts, max_length=512), 3)
+        results.put([f"{elapsed * 1e3:,.2f}", f"{(memory_status('VmHWM') - before) / 1e6:,.0f}"])
+
+    (child := context.Process(target=run)).start()
+    child.join()
+    return ["over a cap", ""] if child.exitcode else results.get()
+
+
 def extremes(corpus: Path) -> str:
     tok, unigram = (
         lt.BertTokenizer.from_pretrained(UNCASED, device="cpu"),
@@ -141,17 +169,10 @@ def extremes(corpus: Path) -> str:
             text(7 * mega * n).replace(" ", "").replace("\n", "")[: 5 * mega * n],
         ),
     }
-    rows = []
-    for label, make in cases.items():
-        rows.append([label])
-        for scale in (1, 10):
-            call, *texts = make(scale)
-            elapsed = seconds(lambda call=call, texts=texts: call(*texts, max_length=512), 3)
-            tracemalloc.start()
-            call(*texts, max_length=512)
-            rows[-1] += [f"{elapsed * 1e3:,.2f}", number(tracemalloc.get_traced_memory()[1] / mega)]
-            tracemalloc.stop()
-    return table(["Input", "ms", "MB allocated", "Ten times: ms", "MB allocated"], rows)
+    for tokenizer in (tok, unigram):
+        tokenizer(["loads the kernels"] * 100_000, max_length=512)
+    rows = [[label, *capped(make, 1), *capped(make, 10)] for label, make in cases.items()]
+    return table(["Input", "ms", "MB", "Ten times: ms", "MB"], rows)
 
 
 def end_to_end(corpus: Path) -> str:

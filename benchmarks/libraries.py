@@ -110,6 +110,12 @@ class Lodestar(CalledLikeTransformers):
 
         return lt.Collator(self.tok, max_length=self.length)
 
+    @functools.cached_property
+    def split_collate(self) -> Any:
+        import lodestar_torch as lt
+
+        return lt.Collator(self.tok, max_length=self.length, split=True)
+
     def padded(self, texts: Texts) -> Any:
         return self.tok(texts, max_length=self.length)
 
@@ -118,6 +124,21 @@ class Lodestar(CalledLikeTransformers):
 
     def one_ids(self, texts: Texts) -> Any:
         return self.tok.encode_to_ids(texts[0])
+
+    def one_count(self, texts: Texts) -> Any:
+        return self.tok.count_tokens(texts[0])
+
+    def one_tokens(self, texts: Texts) -> Any:
+        return self.tok.encode_to_tokens(texts[0])
+
+    def one_prefix(self, texts: Texts) -> Any:
+        return self.tok.encode_prefix(texts[0], self.length)
+
+    def one_index(self, texts: Texts) -> Any:
+        return self.tok.get_index_by_token_count(texts[0], self.length)
+
+    def into(self, out: Any, texts: Texts) -> Any:
+        return self.tok(texts, truncation=True, out=out)
 
     def ragged(self, texts: Texts) -> Any:
         return self.tok.encode_ragged(texts, max_length=self.length)
@@ -170,6 +191,17 @@ class Transformers(CalledLikeTransformers):
     def one_ids(self, texts: Texts) -> Any:
         return self.tok.encode(texts[0])
 
+    def one_tokens(self, texts: Texts) -> Any:
+        encoding = self.tok(texts[0], add_special_tokens=False).encodings[0]
+        return list(zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True))
+
+    def one_prefix(self, texts: Texts) -> Any:
+        return self.tok(
+            texts[0], truncation=True, max_length=self.length, return_offsets_mapping=True
+        )
+
+    one_index = one_prefix
+
     def lists(self, texts: Texts) -> Any:
         return self.tok(texts, truncation=True, max_length=self.length)
 
@@ -199,6 +231,14 @@ class Nanotoken(Library):
 
     def one_ids(self, texts: Texts) -> Any:
         return self.tok.encode(texts[0]).tolist()
+
+    def one_count(self, texts: Texts) -> Any:
+        return len(self.tok.encode(texts[0]))
+
+    def into(self, out: Any, texts: Texts) -> Any:
+        for name, tensor in self.padded(texts).items():
+            rows, width = tensor.shape
+            out[name].zero_()[:rows, :width] = tensor
 
     def ragged(self, texts: Texts) -> Any:
         return self.tok.encode_batch(texts, max_length=self.length)
@@ -236,6 +276,9 @@ class Tokie(Library):
         return self.tok.encode_batch_flat(texts)
 
     padded = ragged
+
+    def one_count(self, texts: Texts) -> Any:
+        return self.tok.count_tokens(texts[0])
 
     def one_ids(self, texts: Texts) -> Any:
         return self.tok.encode(texts[0]).ids

@@ -1,5 +1,6 @@
 """One library in a process of its own, so that its threads and caches meet no other's."""
 
+import functools
 import gc
 import sys
 import time
@@ -20,8 +21,10 @@ METHODS = {
     "decode_lists": "decode",
     "loader_0": "collate",
     "loader_2": "collate",
+    "loader_split_2": "collate",
 }
 CHECKED_ROWS = 256
+MODEL_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 def one_pass(library: Library, workload: Workload, batches: list[Any]) -> Callable[[], Any]:
@@ -39,8 +42,14 @@ def one_pass(library: Library, workload: Workload, batches: list[Any]) -> Callab
             return lambda: deque(method(texts, workload.rows), 0)
         workers = int(job[-1])
         start = {"persistent_workers": True, "multiprocessing_context": "fork"} if workers else {}
+        if splits := "split" in job and isinstance(library, Lodestar):
+            method = library.split_collate
         loader = DataLoader(texts, workload.rows, collate_fn=method, num_workers=workers, **start)
-        return lambda: deque(loader, 0)
+        return lambda: deque(map(method.finish, loader) if splits else loader, 0)
+    if job == "into":
+        shape = workload.rows, workload.max_length
+        out = {name: torch.ones(shape, dtype=torch.int64) for name in MODEL_INPUTS}
+        method = functools.partial(method, out)
     return lambda: deque(map(method, batches), 0)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 UNCASED, MULTILINGUAL = "google-bert/bert-base-uncased", "google-bert/bert-base-multilingual-cased"
 XLM_R, T5 = "FacebookAI/xlm-roberta-base", "google-t5/t5-small"
-WARM_UP = "ewt"  # no workload times these texts, but for split words, which warms on news
+WARM_UP = "ewt"  # the workloads that time these texts warm up on news
 SIZES = (1, 32, 256, 65_536)
 
 
@@ -22,12 +22,13 @@ class Workload:
     rows: int
     max_length: int = 128
     model: str = UNCASED
+    title: str = ""  # where a table has several jobs
 
     @property
     def label(self) -> str:
         model = {UNCASED: "", MULTILINGUAL: ", mBERT", XLM_R: ", XLM-R", T5: ", T5"}[self.model]
         length = f", {self.max_length}" * (self.max_length != 128)
-        return f"{self.texts} × {self.rows:,}{length}{model}"
+        return f"{self.texts} × {self.rows:,}{length}{model}" + f", {self.title}" * bool(self.title)
 
 
 def at_all_sizes(job: str, texts: str = "news", *rest: Any) -> list[Workload]:
@@ -58,8 +59,16 @@ TABLES = {
             )
         ),
     ],
-    "one-text": [Workload("one_call", "news", 1)],
-    "one-text-ids": [Workload("one_ids", "news", 1)],
+    "one-text": [
+        Workload("one_call", "news", 1, title="the call"),
+        Workload("one_call", "ewt", 1, title="the call"),
+        Workload("one_ids", "news", 1, title="`encode_to_ids`"),
+        Workload("one_count", "news", 1, title="`count_tokens`"),
+        Workload("one_tokens", "news", 1, title="`encode_to_tokens`"),
+        Workload("one_prefix", "news", 1, 32, title="`encode_prefix`"),
+        Workload("one_index", "news", 1, 32, title="`get_index_by_token_count`"),
+    ],
+    "out": at_all_sizes("into"),
     "pairs": at_all_sizes("pairs"),
     "windows": [Workload("windows", "xquad", rows, 384, MULTILINGUAL) for rows in SIZES[:3]],
     "offsets": at_all_sizes("offsets"),
@@ -69,7 +78,10 @@ TABLES = {
     "decode-lists": at_all_sizes("decode_lists"),
     "adapter": at_all_sizes("lists"),
     "loader-0": [Workload("loader_0", "books", rows) for rows in (32, 256)],
-    "loader-2": [Workload("loader_2", "books", rows) for rows in (32, 256)],
+    "loader-2": [
+        *(Workload("loader_2", "books", rows) for rows in (32, 256)),
+        *(Workload("loader_split_2", "books", rows, title="split mode") for rows in (32, 256)),
+    ],
     "stream": at_all_sizes("stream"),
     "unigram": [
         *at_all_sizes("ragged", "news", 512, XLM_R),

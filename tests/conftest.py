@@ -8,7 +8,7 @@ if not torch.cuda.is_available():
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import PIECES, TRITON_DEVICE
+from support import PIECES, TRITON_DEVICE, small
 
 settings.register_profile(
     "quick",
@@ -61,6 +61,15 @@ def where(request, monkeypatch):
     assert ran == {"match", "gather", "fill"}
 
 
+@pytest.fixture
+def tiny_shares(monkeypatch):
+    """New tokenizers cut even a small batch into many shares, for four threads."""
+    monkeypatch.setattr("lodestar_torch.batch.job.LARGEST_SHARE", 50)
+    monkeypatch.setattr("lodestar_torch.jit.threads.HANDING_OVER", 2)
+    monkeypatch.setattr("lodestar_torch.batch.pipeline.perf_counter_ns", lambda: -1)  # no breaks
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+
+
 @pytest.fixture(scope="session")
 def vocab_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("vocab") / "vocab.txt"
@@ -75,3 +84,10 @@ def tok(vocab_file):
     return lt.BertTokenizer.create(
         vocab_file, lt.BertOptions(lower_case_before_tokenization=True), device="cpu"
     )
+
+
+@pytest.fixture(params=["wordpiece", "unigram"])
+def either(request):
+    from test_sentencepiece import create, trained
+
+    return small() if request.param == "wordpiece" else create(trained())

@@ -19,7 +19,16 @@ from lodestar_torch.jit.memory import Bytes
 from lodestar_torch.jit.spans import load8
 from lodestar_torch.text.inputs import SINGLES, gather
 
-CHECKED = ["text", "rows", "added_tokens", "single_text", "inputs", "sentencepiece", "transformers"]
+CHECKED = [
+    "text",
+    "rows",
+    "added_tokens",
+    "single_text",
+    "inputs",
+    "sentencepiece",
+    "transformers",
+    "memo",
+]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")

@@ -1,94 +1,22 @@
-"""Threads, forks, interrupts, huge inputs and the kernel cache."""
+"""Huge inputs, memory and the kernel cache."""
 
-import _thread
-import multiprocessing
 import os
 import random
 import shutil
 import subprocess
 import sys
-import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import IDS, UNCASED, as_lists, hub_folder, random_text, small
+from support import IDS, UNCASED, as_lists, hub_folder, random_text
 from test_sentencepiece import create, trained
 
 import lodestar_torch as lt
-from lodestar_torch.batch import pipeline
 
 TEXTS = [random_text(random.Random(i), i % 40) for i in range(200)]
 MB = 1 << 20
-
-
-@pytest.fixture(params=["wordpiece", "unigram"])
-def either(request):
-    return small() if request.param == "wordpiece" else create(trained())
-
-
-def test_eight_threads_with_different_options(either):
-    options = [
-        {
-            "max_length": 8 + i,
-            "padding_side": "left" if i % 2 else "right",
-            "return_offsets_mapping": i > 4,
-        }
-        for i in range(8)
-    ]
-    expected = [as_lists(either(TEXTS, **keywords)) for keywords in options]
-
-    def wrong_results(i):
-        return sum(as_lists(either(TEXTS, **options[i])) != expected[i] for _ in range(30))
-
-    with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(wrong_results, range(8))) == [0] * 8
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_fork_while_another_thread_tokenizes_and_changes_the_list(tok):
-    large, done = TEXTS * 50, threading.Event()
-    expected, changing = tok.count_tokens(large).tolist(), list(large)
-
-    def churn():
-        while not done.is_set():
-            changing[:] = [text + " " for text in large]
-            tok(changing)
-
-    def child():
-        os._exit(tok.count_tokens(large).tolist() != expected)
-
-    with ThreadPoolExecutor(1) as pool:
-        churning = pool.submit(churn)
-        try:
-            for _ in range(8):
-                assert tok.count_tokens(changing).tolist() == expected
-                process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-                process.start()
-                process.join(60)
-                assert process.exitcode == 0
-        finally:
-            done.set()
-        churning.result()
-
-
-def test_ctrl_c_ends_a_long_call_early_and_harms_nothing(monkeypatch):
-    tok, calls = small(), []
-    expected, encode = as_lists(tok(TEXTS)), pipeline.encode_some
-
-    def interrupted(*arguments):
-        calls.append(arguments)
-        if len(calls) == 3:
-            _thread.interrupt_main()
-        return encode(*arguments)
-
-    monkeypatch.setattr(pipeline, "encode_some", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        tok.count_tokens(["hello " * 100_000] * 1000)
-    assert len(calls) == 3
-    assert as_lists(tok(TEXTS)) == expected
 
 
 def memory_of(work):
@@ -139,6 +67,37 @@ def test_memory_is_flat_over_many_calls(either):
 
     work()
     assert memory_of(work)[1] < 2 * MB
+
+
+CAPPED = """
+import resource, pytest, torch
+from support import small
+
+tok = small()
+rows, huge = ["a b"] * 1_000_000, "a " * 100_000_000
+word, prose = "b" * 5_000_000, "hello " * 3_500_000
+for _ in range(2):  # starts the helper and loads the kernels, which both take address space
+    tok(rows[:99_999], max_length=9)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20), resource.RLIM_INFINITY))
+
+def widths():
+    spaces, marks = " " * 5_000_000 + "a", "a" + "\\u0301" * 100_000
+    cases = [huge], [word], [spaces], [marks], [prose, prose], [rows]
+    return [tok(*case, max_length=512).input_ids.shape[1] for case in cases]
+
+assert widths() == [512, 3, 3, 3, 512, 4]
+with pytest.raises(MemoryError, match="while tokenizing"):
+    tok.count_tokens(["a", huge, huge])
+assert widths() == [512, 3, 3, 3, 512, 4]
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
+def test_extremes_fit_under_a_memory_cap_and_running_out_harms_nothing():
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    command, folder = [sys.executable, "-c", CAPPED], Path(__file__).parent
+    subprocess.run(command, cwd=folder, env=environment, timeout=300, check=True)
 
 
 def test_the_command(tmp_path):

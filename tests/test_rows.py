@@ -177,9 +177,8 @@ def test_look_ups_between_characters_and_tokens(tok):
         {"is_split_into_words": True},
     ],
 )
-def test_a_batch_shared_among_threads(monkeypatch, where, keywords):
-    monkeypatch.setattr("lodestar_torch.batch.job.THREAD_COST", 10)
-    monkeypatch.setattr("lodestar_torch.batch.job.LARGEST_SHARE", 50)
+@pytest.mark.usefixtures("tiny_shares")
+def test_a_batch_shared_among_threads(where, keywords):
     rng = random.Random(2)
     columns = [[random_text(rng, rng.randrange(12)) for _ in range(30)] for _ in range(2)]
     if keywords.get("is_split_into_words"):

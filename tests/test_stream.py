@@ -77,6 +77,16 @@ def test_errors_reach_the_caller_after_all_that_came_before(tok):
         tok.stream(TEXTS, batch_size=0)
 
 
+def test_only_small_batches_of_a_list_are_made_without_a_thread(tok):
+    results = []
+    for texts, max_length, threads in [(TEXTS, 999, 0), (TEXTS, 99_999, 1), (iter(TEXTS), 999, 1)]:
+        batches = tok.stream(texts, batch_size=7, max_length=max_length)
+        first = next(batches)
+        assert len(streaming_threads()) == threads
+        results.append([(as_lists(b), b.indices.tolist()) for b in (first, *batches)])
+    assert results[0] == results[1] == results[2]
+
+
 def test_progress(tok, capsys):
     assert len(list(tok.stream(TEXTS, batch_size=20, progress=True))) == 3
     assert "50/50" in capsys.readouterr().err

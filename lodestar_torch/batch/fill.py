@@ -14,7 +14,6 @@ RAGGED = -1  # as a width: no padding, each row straight after the last
 IDS, OFFSETS, WORD_IDS = range(3)  # where a column's per-token values come from
 
 _ROWS_AT_ONCE = 8  # padded first and then written over, while they are in the L1 cache
-_POSITIONS_PER_WORK = 4
 
 
 class Filling(Struct):
@@ -120,10 +119,7 @@ def fill_columns(
     """Fills `count` of the layout's columns from `first` on, each in an equal part of `out`."""
     shares, filling.values, filling.first = filling.shares, values, first
     filling.count, filling.out, filling.width = count, out, width
-    work = len(out) // _POSITIONS_PER_WORK
-    run_tasks(
-        shares.team, address_of(_fill_share), address_of(filling), 0, share_count(shares), work
-    )
+    run_tasks(shares.team, address_of(_fill_share), address_of(filling), 0, share_count(shares))
 
 
 @entry

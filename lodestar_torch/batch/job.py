@@ -15,8 +15,7 @@ from .plan import Plan
 from .request import Request
 from .shares import Shares, new_share, shrink
 
-# In plain characters. The second bounds the buffers, and the time between checks for Ctrl-C.
-THREAD_COST, LARGEST_SHARE = 1200, 1 << 19
+LARGEST_SHARE = 1 << 19  # work; it bounds the buffers, and the time between checks for Ctrl-C
 
 _KEPT_SHARES = 4  # for each thread
 _LARGE = 1 << 18  # characters and tokens: such a batch may leave buffers to shrink
@@ -67,7 +66,6 @@ class Job:
         self.shares = Shares(
             team=new_team(),
             each=[new_share()],
-            thread_cost=THREAD_COST,
             largest_share=LARGEST_SHARE,
             cost_per_char=encoder.cost_per_char,
             workspaces=[],

@@ -53,7 +53,6 @@ def pack_shares(packing: Packing, rules: Rules) -> None:
         address_of(packing),
         0,
         share_count(shares),
-        shares.work,
     )
 
 
@@ -99,5 +98,4 @@ def join_shares(
         address_of(packing),
         0,
         share_count(shares),
-        shares.work,
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from time import perf_counter_ns
 from typing import Any, NoReturn, Protocol
 
 import torch
@@ -43,7 +44,12 @@ def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
     if inputs.word_bounds is not None:
         take_word_bounds(job.shares, inputs.word_bounds)
     job.size = size = read_and_cut(
-        job.shares, request.layout, inputs.strings, rows, torch.get_num_threads()
+        job.shares,
+        request.layout,
+        inputs.strings,
+        rows,
+        torch.get_num_threads(),
+        perf_counter_ns(),
     )
     if size < 0:
         job.release()

@@ -1,7 +1,5 @@
 """Cuts a batch into shares of consecutive rows, which threads encode and plan one at a time."""
 
-import math
-
 import numpy as np
 
 from ..jit.atomics import observe
@@ -9,7 +7,7 @@ from ..jit.calls import address_of, raise_any, try_call
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Buffer, Int64s, Struct
 from ..jit.spans import append, assign, clear, items, part
-from ..jit.threads import MOST_THREADS, Team, lacks_helpers, run_tasks
+from ..jit.threads import Team, lacks_helpers, run_tasks, threads_worth_using
 from ..match.memo import Memo
 from ..match.tokens import Tokens, join_words, start_tokens
 from ..text.pack import empty
@@ -34,8 +32,6 @@ class Share(Struct):
 class Shares(Struct):
     team: Team
     each: list[Share]  # may hold more than are in use
-    # In work, of which a plain character is one unit:
-    thread_cost: int  # of handing a thread its shares
     largest_share: int
     # Of the encoder:
     kernel: int
@@ -47,7 +43,6 @@ class Shares(Struct):
     texts: Texts
     word_bounds: Buffer[np.int64]
     cuts: Buffer[np.int64]  # share i has the samples from `cuts[i]` up to `cuts[i + 1]`
-    work: int
     done: int  # how many shares
     plan: Plan  # their plans' figures, summed up
 
@@ -85,7 +80,7 @@ def take_word_bounds(shares: Shares, word_bounds: Int64s) -> None:
 
 @entry
 def read_and_cut(
-    shares: Shares, layout: Layout, strings: object, samples: int, threads: int
+    shares: Shares, layout: Layout, strings: object, samples: int, threads: int, now: int
 ) -> int:
     """Gives each thread as many shares, of about equal work.
 
@@ -96,12 +91,12 @@ def read_and_cut(
     size, work = locate_texts(texts, strings, layout.word_limit, layout.tokens_per_char)
     if size < 0:
         return size
-    shares.layout, shares.work, shares.done, cuts.size = layout, work * shares.cost_per_char, 0, 0
+    shares.layout, shares.done, cuts.size = layout, 0, 0
+    threads = min(threads, threads_worth_using(shares.team, work * shares.cost_per_char, now))
+    count = threads * (work * shares.cost_per_char // (threads * shares.largest_share) + 1)
     append(cuts, 0)
-    if shares.work >= 4 * shares.thread_cost:
-        # With n threads the batch takes `work / n + n * thread_cost`, which is least here.
-        threads = min(threads, MOST_THREADS, int(math.sqrt(shares.work / shares.thread_cost)))
-        step = work // (threads * (shares.work // (threads * shares.largest_share) + 1)) + 1
+    if count > 1:
+        step = work // count + 1
         string = passed = 0
         for sample in range(1, samples):
             while string < _first_string(shares, sample):
@@ -156,7 +151,7 @@ def encode_some(shares: Shares, kernel: int) -> tuple[int, int, int, int]:
     if kernel and (len(shares.workspaces) < team.size or observe(shares.memo.is_full)):
         return UNPREPARED, 0, 0, 0
     last = shares.done = min(count, first + team.size * _SHARES_AT_ONCE)
-    run_tasks(team, address_of(_encode_share), address_of(shares), first, last, shares.work)
+    run_tasks(team, address_of(_encode_share), address_of(shares), first, last)
     if not first:
         start_plan(whole)
     for index in range(first, last):

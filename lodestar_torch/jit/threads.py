@@ -2,13 +2,14 @@
 
 A helper stays awake for about 100 microseconds after a task, and then sleeps. Handing a task to one
 that is awake takes well under a microsecond, so even a small batch gains from it. Waking one takes
-several, so that is done only once it has slept through enough work to repay it.
+several, so that is done only for a large batch, or when calls follow each other without a break.
 
 A caller never waits for a helper to arrive: it takes back any offer that is still open, and does
 that work itself.
 """
 
 import contextlib
+import math
 import os
 import threading
 
@@ -20,7 +21,10 @@ from .memory import Atomic, Struct
 
 MOST_THREADS = 16
 
-_WORTH_WAKING = 1 << 15  # work, in units that take about a nanosecond
+# Work is counted in units that take about a nanosecond.
+HANDING_OVER = 1200  # what it costs to involve one more helper that is awake
+_WORTH_WAKING = 1 << 18
+_SHORT_BREAK, _SLOWEST = 40_000, 4  # between calls; and how much longer than its work one may take
 _PAUSES, _WAKEFUL_ROUNDS = 64, 64
 
 _ABSENT, _ASLEEP, _IDLE, _RESERVED, _OFFERED, _WORKING, _DONE = range(7)
@@ -41,7 +45,6 @@ class _Helper(Struct):
     first_task: int
     member: int  # its number in any team, where the caller is 0
     lock: int  # it sleeps on this
-    missed: Atomic  # the work that it has slept through
     is_started: bool
 
 
@@ -49,6 +52,8 @@ class Team(Struct):
     """One caller's means to share out work. All teams draw on the same helpers."""
 
     size: int  # the most threads to use, the caller included
+    handing_over: int
+    next_call_by: int  # the time up to which another call continues the streak
     helpers: list[_Helper]
     tasks: _Tasks
 
@@ -66,7 +71,17 @@ if hasattr(os, "register_at_fork"):
 
 
 def new_team() -> Team:
-    return Team(size=1, helpers=_HELPERS, tasks=_Tasks())
+    return Team(size=1, handing_over=HANDING_OVER, helpers=_HELPERS, tasks=_Tasks())
+
+
+@inline
+def threads_worth_using(team: Team, work: int, now: int) -> int:
+    """`now` is a time in nanoseconds."""
+    in_streak, team.next_call_by = now < team.next_call_by, now + _SHORT_BREAK + _SLOWEST * work
+    if work < _WORTH_WAKING and not in_streak:
+        return 1
+    # With n threads the work takes `work / n + n * handing_over`, which is least at this n.
+    return max(1, min(int(math.sqrt(work / team.handing_over)), MOST_THREADS))
 
 
 @inline
@@ -122,13 +137,10 @@ def _serve(helper: _Helper) -> None:
 
 
 @inline
-def _offer(helper: _Helper, tasks: _Tasks, first_task: int, work: int) -> bool:
+def _offer(helper: _Helper, tasks: _Tasks, first_task: int) -> bool:
     if not swap_if(helper.state, _IDLE, _RESERVED):
-        if fetch_add(helper.missed, work) + work < _WORTH_WAKING:
-            return False
         if not swap_if(helper.state, _ASLEEP, _RESERVED):
             return False
-        publish(helper.missed, 0)
         release_lock(helper.lock)
     helper.tasks, helper.first_task = tasks, first_task
     publish(helper.state, _OFFERED)
@@ -136,7 +148,7 @@ def _offer(helper: _Helper, tasks: _Tasks, first_task: int, work: int) -> bool:
 
 
 @inline
-def run_tasks(team: Team, kernel: int, subject: int, first: int, last: int, work: int) -> None:
+def run_tasks(team: Team, kernel: int, subject: int, first: int, last: int) -> None:
     """Calls `kernel(subject, task, member)` for each task, and raises any error of theirs.
 
     No two tasks with the same member run at once. Member i starts on task `first + i`, so from one
@@ -152,7 +164,7 @@ def run_tasks(team: Team, kernel: int, subject: int, first: int, last: int, work
     publish(tasks.error, 0)
     engaged = 0  # a bit for each helper
     for i in range(count):
-        engaged |= _offer(helpers[i], tasks, first + i + 1, work // (count + 1)) << i
+        engaged |= _offer(helpers[i], tasks, first + i + 1) << i
     _work(tasks, first, 0)
     for i in range(count):
         if not engaged >> i & 1 or swap_if(helpers[i].state, _OFFERED, _IDLE):

@@ -95,7 +95,8 @@ def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None
     text, text_ends = reserve(words.text, SLACK), items(words.text_ends)
     starts, ends = items(words.starts), items(words.ends)
     known = tokens.ids.size
-    ids = reserve(tokens.ids, len(text) + SLOT_IDS)  # a piece takes a byte at least
+    most = min(len(text), len(starts) * work.max_chars)  # a piece takes a character at least
+    ids = reserve(tokens.ids, most + SLOT_IDS)
     ids, count = part(ids, known, len(ids)), 0
     token_ends = reserve(work.token_ends, len(starts))
     for first in range(0, len(starts), _GROUP):

@@ -35,8 +35,8 @@ NO_SLOT = -1
 AHEAD = 128  # how many words early a slot is fetched
 
 _SLOT, _VALUE = 8, 4  # in int32s: a slot's size, and where what follows its key starts
-_SLOT_BITS, _LOG_CELLS = 18, 1 << 20
-_MOST_WORDS = 3 << _SLOT_BITS - 2
+_SLOT_BITS, _LOG_CELLS = 19, 1 << 20
+_MOST_WORDS = 3 << _SLOT_BITS - 3  # fuller than 3/8, too many words would miss their home
 _MOST_PROBES = 16  # so that words chosen to collide cannot make look-ups slow
 _EMPTY = ~0x02020202  # every byte is 0xFD
 _HASHED = ~0x0303030303030303  # every byte is 0xFC: the second half of a long word's key

@@ -34,12 +34,17 @@ def _add_marker(
 @inline
 def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_origin: int) -> None:
     """Adds the words of text that holds no raw token."""
-    begin, room = words.text.size, len(text) * MOST_BYTES_PER_CHAR + BLOCK + SLACK
-    out, origins = reserve(words.text, room), reserve(words.origins, room if aligned else 0)
-    end = normalize(rules.normalizer, text, out, begin, origins, first_origin)
-    if end > MOST_BYTES:
-        raise ValueError("more than 2 GiB of text could not be split at once; pass shorter texts")
-    words.text.size, words.origins.size = end, end if aligned else 0
+    begin = end = words.text.size
+    for first in range(0, len(text), STRETCH):  # so that room for the worst case stays small
+        chars = part(text, first, min(first + STRETCH, len(text)))
+        room = len(chars) * MOST_BYTES_PER_CHAR + BLOCK + SLACK
+        out, origins = reserve(words.text, room), reserve(words.origins, room if aligned else 0)
+        end = normalize(rules.normalizer, chars, out, end, origins, first_origin + first)
+        if end > MOST_BYTES:
+            raise ValueError(
+                "more than 2 GiB of text could not be split at once; pass shorter texts"
+            )
+        words.text.size, words.origins.size = end, end if aligned else 0
 
     scanner, size = rules.normalized_tokens, end - begin
     position = scanned = 0

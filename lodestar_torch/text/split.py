@@ -1,8 +1,10 @@
 """Finds the words in normalized bytes, and appends their starts and ends to `Words`."""
 
+import numpy as np
+
 from ..jit.compile import inline, kernel
-from ..jit.memory import Bytes
-from ..jit.simd import BLOCK, LANES, between, load_block, low_bits, store_positions, top_bits
+from ..jit.memory import Buffer, Bytes
+from ..jit.simd import BLOCK, between, load_block, low_bits, store_positions, top_bits
 from ..jit.spans import as_chars, reserve
 from .unicode import from_utf8
 from .words import Words
@@ -15,11 +17,13 @@ IN_OTHER_RUN = 3
 
 
 @inline
+def _add_positions(positions: Buffer[np.int32], mask: int, base: int) -> None:
+    positions.size = store_positions(reserve(positions, BLOCK), positions.size, mask, base)
+
+
+@inline
 def split_bert(text: Bytes, begin: int, end: int, words: Words) -> None:
     """BERT's split, on text that the normalizer has cleaned and given BREAKs."""
-    room = end - begin + LANES + 1
-    starts, ends = reserve(words.starts, room), reserve(words.ends, room)
-    started = ended = words.starts.size
     letter_carry = mark_carry = 0
     for at in range(begin, end + 1, BLOCK):
         block, inside = load_block(text, at), low_bits(end - at)
@@ -29,10 +33,9 @@ def split_bert(text: Bytes, begin: int, end: int, words: Words) -> None:
         ) & inside
         marks = between(block, ord("!"), ord("~")) & ~letters & inside
         after_letter, after_mark = letters << 1 | letter_carry, marks << 1 | mark_carry
-        started = store_positions(starts, started, letters & ~after_letter | marks, at)
-        ended = store_positions(ends, ended, ~letters & after_letter | after_mark, at)
+        _add_positions(words.starts, letters & ~after_letter | marks, at)
+        _add_positions(words.ends, ~letters & after_letter | after_mark, at)
         letter_carry, mark_carry = top_bits(letters, 1), top_bits(marks, 1)
-    words.starts.size = words.ends.size = started
 
 
 @kernel

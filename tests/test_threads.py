@@ -1,0 +1,190 @@
+"""Callers' threads, our helper threads, forks and interrupts."""
+
+import _thread
+import multiprocessing
+import os
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from support import as_lists, random_text, small
+
+from lodestar_torch.batch import pipeline
+from lodestar_torch.jit import threads
+from lodestar_torch.jit.atomics import fetch_add, give_way, observe
+from lodestar_torch.jit.calls import address_of
+from lodestar_torch.jit.compile import entry, kernel
+from lodestar_torch.jit.memory import Atomic, Int64s, Struct
+from lodestar_torch.jit.spans import part
+from lodestar_torch.jit.threads import Team, run_tasks
+
+TEXTS = [random_text(random.Random(i), i % 40) for i in range(200)]
+
+
+class Tally(Struct):
+    runs: Int64s
+    members: Int64s
+    meeting: int  # the first tasks wait until this many have started
+    started: Atomic
+    failing_member: int
+
+
+@kernel
+def count_run(tally: Tally, task: int, member: int) -> None:
+    fetch_add(tally.started, 1)
+    for _ in range(20_000_000):
+        if observe(tally.started) >= tally.meeting:
+            break
+        give_way()
+    fetch_add(part(tally.runs, task, task + 1), 1)
+    tally.members[task] = member
+    if member == tally.failing_member:
+        raise ValueError("this member fails")
+
+
+@entry
+def count_runs(team: Team, tally: Tally) -> None:
+    run_tasks(team, address_of(count_run), address_of(tally), 0, len(tally.runs))
+
+
+def team_of(size):
+    team = threads.new_team()
+    team.size = size
+    threads.start_helpers(team)
+    return team
+
+
+def tally_of(team, count, meeting=0, failing_member=-1):
+    runs, members = np.zeros((2, count), np.int64)
+    count_runs(
+        team, Tally(runs=runs, members=members, meeting=meeting, failing_member=failing_member)
+    )
+    return runs.tolist(), members.tolist()
+
+
+def wait_until_asleep(team):
+    deadline = time.monotonic() + 60
+    while any(helper.state != threads._ASLEEP for helper in team.helpers[: team.size - 1]):
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def test_helpers_wake_work_side_by_side_pass_on_errors_and_go_back_to_sleep():
+    wait_until_asleep(team := team_of(4))
+    assert tally_of(team, 4, meeting=4) == ([1] * 4, [0, 1, 2, 3])
+    with pytest.raises(ValueError, match="this member fails"):
+        tally_of(team, 4, meeting=4, failing_member=2)
+    assert tally_of(team, 4, meeting=4) == ([1] * 4, [0, 1, 2, 3])
+    wait_until_asleep(team)
+
+
+def test_each_task_runs_once_when_callers_compete_for_the_helpers():
+    def wrong_results(seed):
+        rng, team = random.Random(seed), team_of(2 + seed)
+        counts = [rng.randrange(1, 30) for _ in range(3000)]
+        return sum(tally_of(team, count)[0] != [1] * count for count in counts)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(wrong_results, range(4))) == [0] * 4
+
+
+def test_the_caller_does_the_work_of_helpers_that_cannot_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threads, "_HELPERS", [threads._Helper(member=i) for i in (1, 2)])
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert tally_of(team_of(3), 9) == ([1] * 9, [0] * 9)
+
+
+def test_how_many_threads_a_batch_gets(monkeypatch):
+    tok, now = small(), [0]
+    monkeypatch.setattr(pipeline, "perf_counter_ns", lambda: now[0])
+
+    def threads_for(rows, microseconds_later, most=8):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: most)
+        now[0] += 1000 * microseconds_later
+        tok(["hello " * 30] * rows)
+        return tok._encoder.idle_jobs[-1].shares.team.size
+
+    assert threads_for(32, 0) == 1
+    assert threads_for(32, 20) == 2
+    assert threads_for(32, 1000) == 1
+    assert threads_for(2, 20) == 1
+    assert threads_for(2000, 1000) == 8
+    assert threads_for(2000, 20, most=1) == 1
+
+
+@pytest.mark.usefixtures("tiny_shares")
+def test_the_first_row_that_cannot_be_planned_is_the_one_named():
+    seconds = ["a"] * 900
+    seconds[611] = seconds[850] = "a " * 20
+    with pytest.raises(ValueError, match="row 611:"):
+        small()(["a b c"] * 900, seconds, max_length=12, truncation="only_first")
+
+
+def test_eight_threads_with_different_options(either):
+    options = [
+        {
+            "max_length": 8 + i,
+            "padding_side": "left" if i % 2 else "right",
+            "return_offsets_mapping": i > 4,
+        }
+        for i in range(8)
+    ]
+    expected = [as_lists(either(TEXTS, **keywords)) for keywords in options]
+
+    def wrong_results(i):
+        return sum(as_lists(either(TEXTS, **options[i])) != expected[i] for _ in range(30))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(wrong_results, range(8))) == [0] * 8
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_fork_while_another_thread_tokenizes_and_changes_the_list(tok):
+    large, done = TEXTS * 50, threading.Event()
+    expected, changing = tok.count_tokens(large).tolist(), list(large)
+
+    def churn():
+        while not done.is_set():
+            changing[:] = [text + " " for text in large]
+            tok(changing)
+
+    def child():
+        os._exit(tok.count_tokens(large).tolist() != expected)
+
+    with ThreadPoolExecutor(1) as pool:
+        churning = pool.submit(churn)
+        try:
+            for _ in range(8):
+                assert tok.count_tokens(changing).tolist() == expected
+                process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+                process.start()
+                process.join(60)
+                assert process.exitcode == 0
+        finally:
+            done.set()
+        churning.result()
+
+
+def test_ctrl_c_ends_a_long_call_early_and_harms_nothing(monkeypatch):
+    tok, calls = small(), []
+    expected, encode = as_lists(tok(TEXTS)), pipeline.encode_some
+
+    def interrupted(*arguments):
+        calls.append(arguments)
+        if len(calls) == 3:
+            _thread.interrupt_main()
+        return encode(*arguments)
+
+    monkeypatch.setattr(pipeline, "encode_some", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tok.count_tokens(["hello " * 100_000] * 1000)
+    assert len(calls) == 3
+    assert as_lists(tok(TEXTS)) == expected
