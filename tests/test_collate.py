@@ -154,3 +154,16 @@ def test_a_worker_sends_one_storage(tok):
     assert len({batch[name].untyped_storage().data_ptr() for name in names}) == 1
     batch["attention_mask"] = batch["attention_mask"] * 2
     assert pickle.loads(pickle.dumps(batch)).attention_mask.max() == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("value", [0, 255, 256, 65_535, 65_536, -100, -(2**31), 2**31 - 1])
+def test_a_batch_is_narrowed_for_the_pipe_and_comes_out_the_same(tok, monkeypatch, dtype, value):
+    monkeypatch.setattr("lodestar_torch.integrations.collate.in_loader_worker", lambda: True)
+    batch = lt.Collator(tok, dtype=dtype)(["hello " * 500, "a"] * 4)
+    batch.input_ids[0, 1] = value
+    data = pickle.dumps(batch)
+    assert len(data) < 7 * batch.input_ids.numel()
+    copy = pickle.loads(data)
+    assert as_lists(copy) == as_lists(batch)
+    assert {tensor.dtype for tensor in copy.values()} == {dtype}

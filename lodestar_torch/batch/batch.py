@@ -7,9 +7,7 @@ import torch
 
 from ..jit.memory import Int32s, Int64s, Ints
 from .layout import ABSENT
-
-# Up to this size, a worker's pipe is quicker than a segment of shared memory.
-_MOST_PIPED_BYTES = 1 << 20
+from .piping import received, to_send
 
 
 class Ragged(NamedTuple):
@@ -65,6 +63,8 @@ class Batch(dict[str, Any]):
     def copy(self) -> Self:
         return self._mapped(lambda tensor: tensor)
 
+    __copy__ = copy
+
     def _mapped(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Self:
         batch = type(self)({name: map_tensors(change, value) for name, value in self.items()})
         vars(batch).update(vars(self), _planes=None)
@@ -80,9 +80,7 @@ class Batch(dict[str, Any]):
                 break
             names.append(name)
             del fields[name]
-        planes: Any = self._planes if names else None
-        if planes is not None and planes.is_cpu and planes.nbytes <= _MOST_PIPED_BYTES:
-            planes = planes.numpy()
+        planes = to_send(self._planes) if names and self._planes is not None else None
         return _rebuild, (names, planes, fields, vars(self) | {"_planes": None})
 
     def _repr_html_(self) -> str | None:
@@ -157,6 +155,6 @@ def _rebuild(names: list[str], planes: Any, fields: dict[str, Any], state: dict[
     batch = Batch()
     vars(batch).update(state)
     if planes is not None:
-        batch.hold_planes(names, torch.as_tensor(planes, device=getattr(planes, "device", "cpu")))
+        batch.hold_planes(names, received(planes))
     batch.update(fields)
     return batch

@@ -12,6 +12,7 @@ from torch.utils.data import default_collate
 from ..batch import output
 from ..batch.batch import Batch, map_tensors
 from ..batch.pipeline import match_words, pack_words
+from ..batch.piping import received, to_send
 from ..batch.request import Request, keywords_from
 from ..batch.route import ON_CPU, Device, in_loader_worker
 from ..jit.memory import Int64s
@@ -31,6 +32,13 @@ class PackedBatch:
     fields: dict[str, Any]
     word_labels: Any
     maker: int
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"words": (to_send(self.words.memory[None]), self.words.sizes)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        memory, sizes = state["words"]
+        vars(self).update(state, words=Parcel(received(memory)[0], sizes))
 
     def pin_memory(self) -> Self:
         words = self.words._replace(memory=self.words.memory.pin_memory())

@@ -62,7 +62,12 @@ def natural_number(code: Code, item: ir.Value) -> ir.Value:
     return value
 
 
-def _append_new(code: Code, items: ir.Value, new: ir.Value) -> ir.Value:
+def _append_new(code: Code, items: ir.Value, maker: str, *arguments: ir.Value) -> ir.Value:
+    # Python 3.11 would collect at every 700th list, and so go through a large result many times.
+    collects = code.call("PyGC_Disable", i32)
+    new = code.call(maker, POINTER, *arguments)
+    with code.builder.if_then(cgutils.is_not_null(code.builder, collects)):
+        code.call("PyGC_Enable", i32)
     code.raise_if(cgutils.is_null(code.builder, new), MemoryError, "out of memory")
     failed = cgutils.is_not_null(code.builder, code.call("PyList_Append", i32, items, new))
     code.call("Py_DecRef", ir.VoidType(), new)
@@ -74,19 +79,19 @@ def _append_new(code: Code, items: ir.Value, new: ir.Value) -> ir.Value:
 def append_str(code: Code, items: ir.Value, utf8: SpanCode) -> None:
     start = utf8.pointer(i64(0), i8, utf8.length)
     errors = code.context.insert_const_string(code.builder.module, "replace")
-    _append_new(code, items, code.call("PyUnicode_DecodeUTF8", POINTER, start, utf8.length, errors))
+    _append_new(code, items, "PyUnicode_DecodeUTF8", start, utf8.length, errors)
 
 
 @primitive(OBJECT)
 def append_list(code: Code, items: ir.Value, size: ir.Value) -> ir.Value:
     """Appends a new list, and returns it. `put_item` must then set each of its items."""
-    return _append_new(code, items, code.call("PyList_New", POINTER, size))
+    return _append_new(code, items, "PyList_New", size)
 
 
 @primitive(types.none)
 def append_repeated(code: Code, items: ir.Value, sequence: ir.Value, count: ir.Value) -> None:
     """`items.append(sequence * count)`."""
-    _append_new(code, items, code.call("PySequence_Repeat", POINTER, sequence, count))
+    _append_new(code, items, "PySequence_Repeat", sequence, count)
 
 
 @primitive(types.none)
