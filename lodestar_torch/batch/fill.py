@@ -3,7 +3,7 @@
 from ..jit.calls import address_of
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Int32s, Int64s, Ints, Struct
-from ..jit.simd import copy_run, fill_run
+from ..jit.runs import copy_run, fill_run
 from ..jit.spans import items, part
 from ..jit.threads import run_tasks
 from .layout import FIRST_TEXT, PADDING, PER_TOKEN, SECOND_TEXT, TEMPLATE, Layout

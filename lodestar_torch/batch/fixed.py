@@ -10,8 +10,8 @@ from . import output
 from .batch import Batch
 from .fill import IDS, fill_columns
 from .job import Job
+from .keywords import Keywords
 from .layout import ABSENT, PADDING
-from .request import Keywords
 
 _NAMES = ("input_ids", "attention_mask", "token_type_ids", "special_tokens_mask")
 

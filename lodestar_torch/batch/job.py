@@ -84,10 +84,12 @@ class Job:
 
     def make_workspaces(self, count: int) -> list[Struct]:
         shares, memo = self.shares, self.encoder.memo()
-        kept = shares.workspaces if shares.workspaces and shares.memo is memo else []
-        if len(kept) < count:
-            new = [self.encoder.workspace(memo) for _ in range(len(kept), count)]
-            shares.memo, shares.workspaces = memo, kept + new
+        if shares.workspaces and shares.memo is not memo:
+            shares.workspaces = []
+            self.encoder.idle_jobs.clear()  # they would keep the old memo alive
+        if (missing := count - len(shares.workspaces)) > 0:
+            new = [self.encoder.workspace(memo) for _ in range(missing)]
+            shares.memo, shares.workspaces = memo, shares.workspaces + new
         return shares.workspaces
 
     def planned_rows(self) -> Int64s:

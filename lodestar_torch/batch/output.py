@@ -24,11 +24,8 @@ def width_of(job: Job) -> int:
     width = longest if longest > request.least_width else request.least_width
     width += -width % request.multiple
     if job.rows * width > request.max_positions:
-        error = too_many_positions(request, job.rows, width, job.shares.plan.sample)
-        job.release()
-        raise error
+        raise too_many_positions(request, job.rows, width, job.shares.plan.sample)
     if not request.pads and job.shares.plan.shortest < longest:
-        job.release()
         raise ValueError(
             "the rows differ in length, so without padding they make no tensor; leave padding on, "
             "or use encode_ragged()"

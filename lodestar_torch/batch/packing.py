@@ -6,7 +6,7 @@ from ..jit.atomics import fetch_add, publish
 from ..jit.calls import address_of
 from ..jit.compile import entry, kernel
 from ..jit.memory import Atomic, Buffer, Bytes, Int32s, Int64s, Struct
-from ..jit.simd import copy_adding
+from ..jit.runs import copy_adding
 from ..jit.spans import append, clear, items
 from ..jit.threads import run_tasks
 from ..text.pack import pack_range

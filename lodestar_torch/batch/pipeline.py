@@ -17,7 +17,15 @@ from .job import Encoder, Job
 from .packing import count_packed, join_shares, pack_shares
 from .request import Request
 from .route import ON_CPU, Route
-from .shares import UNPREPARED, encode_some, find_strings, read_and_cut, take_word_bounds
+from .shares import (
+    UNFINISHED,
+    UNPREPARED,
+    Share,
+    encode_some,
+    find_strings,
+    read_and_cut,
+    take_word_bounds,
+)
 
 
 class WordEncoder(Encoder, Protocol):
@@ -52,7 +60,6 @@ def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
         perf_counter_ns(),
     )
     if size < 0:
-        job.release()
         inputs.refuse(~size)
     return job
 
@@ -66,13 +73,13 @@ def _encode(job: Job, kernel: int, inputs: Inputs) -> Job:
             job.make_shares()
             if kernel:
                 job.make_workspaces(job.shares.team.size)
-        elif outcome > 0:
+        elif outcome != UNFINISHED:
             _refuse(job, outcome, inputs)
 
 
 def _packed_in_python(
     encoder: WordEncoder, job: Job, inputs: Inputs
-) -> Iterator[tuple[Any, PackedWords]]:
+) -> Iterator[tuple[Share, PackedWords]]:
     job.make_shares()
     for index, share in enumerate(job.shares.each[: job.shares.cuts.size - 1]):
         first, last = find_strings(job.shares, index)
@@ -80,7 +87,7 @@ def _packed_in_python(
 
 
 def encode(encoder: Any, inputs: Inputs, request: Request, route: Route = ON_CPU) -> Job:
-    """The job must be released, as the functions that make its output do."""
+    """The functions that make a job's output release it."""
     if route.triton:
         parcel = pack_words(encoder, inputs, request, pinned=route.device.type == "cuda")
         return match_words(encoder, parcel, inputs, request, route)
@@ -127,9 +134,8 @@ def match_words(
 
 
 def _refuse(job: Job, outcome: int, inputs: Inputs) -> NoReturn:
-    request, keywords, rows, longest = job.request, job.request.keywords, job.rows, job.longest
+    request, keywords = job.request, job.request.keywords
     row, window = inputs.first_row + job.shares.plan.sample, job.shares.plan.window
-    job.release()
     if outcome == plan.TOO_SHORT:
         raise ValueError(
             f"row {row}: the text that truncation={keywords.truncation!r} may cut is too short to "
@@ -141,7 +147,7 @@ def _refuse(job: Job, outcome: int, inputs: Inputs) -> NoReturn:
             f"row {row}: stride={keywords.stride} must be below the window, "
             f"which is {window} tokens here"
         )
-    raise too_many_positions(request, rows, longest, row)
+    raise too_many_positions(request, job.rows, job.longest, row)
 
 
 def too_many_positions(

@@ -1,10 +1,9 @@
-"""Checks one call's keywords, and settles them against the model's own settings."""
+"""Settles one call's keywords against the model's own settings."""
 
 import functools
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +11,9 @@ import torch
 from ..text.inputs import Shape
 from ..text.read import NO_LIMIT
 from ..vocab.template import Template
+from .keywords import Keywords, Side, chosen, whole_number
 from .layout import LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND, Layout, describe_columns
 
-Side = Literal["left", "right"]
-Padding = bool | Literal["longest", "max_length", "do_not_pad"]
-Truncation = bool | Literal["longest_first", "only_first", "only_second", "do_not_truncate"] | None
-
-MAX_POSITIONS = 1 << 28
 ALIGNMENT_COLUMNS = ("offset_mapping", "word_ids", "sequence_ids")
 
 _KEPT_REQUESTS = 256
@@ -53,60 +48,14 @@ class RowSettings:
     truncation_side: Side = "right"
 
     def __post_init__(self) -> None:
-        _chosen("padding_side", self.padding_side, _SIDES)
-        _chosen("truncation_side", self.truncation_side, _SIDES)
+        chosen("padding_side", self.padding_side, _SIDES)
+        chosen("truncation_side", self.truncation_side, _SIDES)
         if self.model_max_length is not None:
             whole_number("model_max_length", self.model_max_length, 1)
 
     @property
     def input_names(self) -> list[str]:
         return ["input_ids", *["token_type_ids"] * self.takes_token_type_ids, "attention_mask"]
-
-
-class Keywords(NamedTuple):
-    """The tokenizer call's keywords, in its order and with its defaults."""
-
-    padding: Padding = True
-    truncation: Truncation = None
-    max_length: int | None = None
-    stride: int = 0
-    pad_to_multiple_of: int | None = None
-    padding_side: Side | None = None
-    truncation_side: Side | None = None
-    add_special_tokens: bool = True
-    is_split_into_words: bool = False
-    return_offsets_mapping: bool = False
-    return_special_tokens_mask: bool = False
-    return_overflowing_tokens: bool = False
-    return_token_type_ids: bool | None = None
-    return_attention_mask: bool | None = None
-    return_tensors: Literal["pt"] = "pt"
-    dtype: torch.dtype = torch.int64
-    max_positions: int = MAX_POSITIONS
-
-
-def keywords_from(given: Mapping[str, Any]) -> Keywords:
-    if unknown := given.keys() - Keywords._fields:
-        raise TypeError(
-            f"unexpected keyword {min(unknown)!r}; "
-            f"the call's keywords are {', '.join(Keywords._fields)}"
-        )
-    return Keywords(**given)
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an int, not {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return min(operator.index(value), NO_LIMIT)
-
-
-def _chosen(name: str, value: Any, choices: dict[Any, Any]) -> Any:
-    value = getattr(value, "value", value)  # transformers passes its strategies as enums
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-    return choices[value]
 
 
 class Request:
@@ -123,18 +72,18 @@ class Request:
             )
         texts_per_row, is_split = shape
         self.keywords, self.model_max_length = keywords, settings.model_max_length
-        self.dtype, self.numpy_dtype = keywords.dtype, _chosen("dtype", keywords.dtype, _DTYPES)
+        self.dtype, self.numpy_dtype = keywords.dtype, chosen("dtype", keywords.dtype, _DTYPES)
         self.max_positions = whole_number("max_positions", keywords.max_positions, 0)
         self.overflow = bool(keywords.return_overflowing_tokens)
         self.aligned = bool(keywords.return_offsets_mapping or keywords.is_split_into_words)
         frame = settings.template.pair if texts_per_row == 2 else settings.template.single
         frame = frame if keywords.add_special_tokens else frame.bare()
 
-        padding = _chosen("padding", keywords.padding, _PADDINGS)
+        padding = chosen("padding", keywords.padding, _PADDINGS)
         truncation = (
             keywords.max_length is not None if keywords.truncation is None else keywords.truncation
         )
-        strategy = _chosen("truncation", truncation, _STRATEGIES)
+        strategy = chosen("truncation", truncation, _STRATEGIES)
         max_length = self._max_length(needed=strategy is not None or padding == "max_length")
         self.pads = padding is not None
         self.least_width = max_length if padding == "max_length" else 0
@@ -158,7 +107,7 @@ class Request:
                     f"stride={stride} must be below the window, "
                     f"which is {budget} tokens at max_length={max_length}"
                 )
-        cut_left = _chosen(
+        cut_left = chosen(
             "truncation_side", keywords.truncation_side or settings.truncation_side, _SIDES
         )
         # Word ids count from the start of the text, so aligning them means reading all of it. A
@@ -192,9 +141,7 @@ class Request:
             overflow=self.overflow,
             stride=stride,
             most_positions=self.max_positions,
-            pad_left=_chosen(
-                "padding_side", keywords.padding_side or settings.padding_side, _SIDES
-            ),
+            pad_left=chosen("padding_side", keywords.padding_side or settings.padding_side, _SIDES),
             before=len(frame.before),
             between=len(frame.between),
             after=len(frame.after),

@@ -139,16 +139,16 @@ def _add_plan(whole: Plan, share: Share) -> None:
 
 
 @entry
-def encode_some(shares: Shares, kernel: int) -> tuple[int, int, int, int]:
+def encode_some(shares: Shares, address: int) -> tuple[int, int, int, int]:
     """Returns an outcome, the number of rows, the length of the longest, and their total length.
 
-    `kernel` is the encoder's, or 0 if the shares hold their tokens already.
+    `address` is that of the encoder's kernel, or 0 if the shares hold their tokens already.
     """
-    shares.kernel = kernel
+    shares.kernel = address
     team, whole, first, count = shares.team, shares.plan, shares.done, share_count(shares)
     if len(shares.each) < count or lacks_helpers(team):
         return UNPREPARED, 0, 0, 0
-    if kernel and (len(shares.workspaces) < team.size or observe(shares.memo.is_full)):
+    if address and (len(shares.workspaces) < team.size or observe(shares.memo.is_full)):
         return UNPREPARED, 0, 0, 0
     last = shares.done = min(count, first + team.size * _SHARES_AT_ONCE)
     run_tasks(team, address_of(_encode_share), address_of(shares), first, last)

@@ -11,9 +11,10 @@ from torch.utils.data import default_collate
 
 from ..batch import output
 from ..batch.batch import Batch, map_tensors
+from ..batch.keywords import keywords_from
 from ..batch.pipeline import match_words, pack_words
 from ..batch.piping import received, to_send
-from ..batch.request import Request, keywords_from
+from ..batch.request import Request
 from ..batch.route import ON_CPU, Device, in_loader_worker
 from ..jit.memory import Int64s
 from ..text.inputs import PAIRS, SINGLES, Inputs, gather

@@ -8,6 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..batch.keywords import Keywords
+from ..batch.layout import ABSENT
+from ..batch.lists import flat_columns
+from ..batch.pipeline import encode
+from ..text.inputs import Inputs
+from ..tokenizers.base import Tokenizer
+
 Span = tuple[int, int]
 
 
@@ -87,3 +94,38 @@ class LazyEncodings(Sequence[RowEncoding]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
+
+
+def row_encodings(
+    tok: Tokenizer[Any], inputs: Inputs, keywords: Keywords
+) -> Callable[[int], RowEncoding]:
+    keywords = keywords._replace(
+        return_offsets_mapping=True,
+        return_special_tokens_mask=True,
+        return_token_type_ids=True,
+        return_attention_mask=True,
+    )
+    job = encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
+    columns, bounds, alignment = flat_columns(job)
+
+    def encoding(row: int) -> RowEncoding:
+        span = slice(bounds[row], bounds[row + 1])
+        ids, mask, types, special = columns[:, span].tolist()
+        offsets, *numbers = (column[span].tolist() for column in alignment or ())
+        word_ids, sequence_ids = (
+            [None if i == ABSENT else i for i in column] for column in numbers
+        )
+        tokens = [tok._tokens_by_id[i] for i in ids]
+        return RowEncoding(
+            ids,
+            tokens,
+            list(map(tuple, offsets)),
+            word_ids,
+            sequence_ids,
+            types,
+            mask,
+            special,
+            inputs.shape.texts_per_row,
+        )
+
+    return encoding

@@ -12,8 +12,8 @@ import torch
 
 from ..batch import output
 from ..batch.batch import Batch
+from ..batch.keywords import Keywords, keywords_from, whole_number
 from ..batch.pipeline import encode
-from ..batch.request import Keywords, keywords_from, whole_number
 from ..batch.route import ON_CPU, Device, Route
 from ..jit.memory import Int64s
 from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather

@@ -1,7 +1,7 @@
 """A tokenizer in the shape that Trainer, the pipelines and sentence-transformers expect."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, NoReturn, cast
@@ -16,18 +16,16 @@ from transformers.tokenization_utils_base import (
 from transformers.utils import logging
 
 from ..batch import output
-from ..batch.layout import ABSENT
-from ..batch.lists import as_lists, flat_columns
+from ..batch.lists import as_lists
 from ..batch.pipeline import encode
-from ..batch.request import Keywords
 from ..batch.route import CPU
-from ..text.inputs import Inputs, gather
+from ..text.inputs import gather
 from ..tokenizers.base import Tokenizer
 from ..tokenizers.lookup import tidy
 from ..tokenizers.spec import checkpoint_files
 from ..vocab.added import FLAGS, AddedToken
 from ..vocab.save import write_files
-from .encodings import LazyEncodings, RowEncoding
+from .encodings import LazyEncodings, row_encodings
 
 _KEY_ORDER = (
     "input_ids",
@@ -286,42 +284,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             and not return_overflowing_tokens
         ):
             data = {name: rows if name == "length" else rows[0] for name, rows in data.items()}
-        encodings: Any = LazyEncodings(count, lambda: _row_encodings(tok, inputs, request.keywords))
+        encodings: Any = LazyEncodings(count, lambda: row_encodings(tok, inputs, request.keywords))
         result = BatchEncoding(None, encodings, n_sequences=inputs.shape.texts_per_row)
         result.data = data  # the constructor would copy it item by item, in Python
         return result if return_tensors is None else result.convert_to_tensors(return_tensors)
-
-
-def _row_encodings(
-    tok: Tokenizer[Any], inputs: Inputs, keywords: Keywords
-) -> Callable[[int], RowEncoding]:
-    keywords = keywords._replace(
-        return_offsets_mapping=True,
-        return_special_tokens_mask=True,
-        return_token_type_ids=True,
-        return_attention_mask=True,
-    )
-    job = encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
-    columns, bounds, alignment = flat_columns(job)
-
-    def encoding(row: int) -> RowEncoding:
-        span = slice(bounds[row], bounds[row + 1])
-        ids, mask, types, special = columns[:, span].tolist()
-        offsets, *numbers = (column[span].tolist() for column in alignment or ())
-        word_ids, sequence_ids = (
-            [None if i == ABSENT else i for i in column] for column in numbers
-        )
-        tokens = [tok._tokens_by_id[i] for i in ids]
-        return RowEncoding(
-            ids,
-            tokens,
-            list(map(tuple, offsets)),
-            word_ids,
-            sequence_ids,
-            types,
-            mask,
-            special,
-            inputs.shape.texts_per_row,
-        )
-
-    return encoding

@@ -1,4 +1,4 @@
-"""Vector and bit operations, as portable LLVM IR that is lowered to whatever the CPU has.
+"""Vector operations, as portable LLVM IR that is lowered to whatever the CPU has.
 
 A *key* is 16 bytes and a *block* 64. Comparing a block gives a *mask*: an int whose bit i speaks
 of byte i.
@@ -7,13 +7,12 @@ of byte i.
     block = add_where(block, capitals, 32)
 """
 
-from collections.abc import Callable
-
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from .lowering import POINTER, Code, SpanCode, i1, i8, i32, i64, primitive, represent
+from .scalars import low_bits
 
 BLOCK = 64
 KEY = 16
@@ -33,21 +32,21 @@ def _has(code: Code, feature: str) -> bool:
     return f"+{feature}" in code.context.codegen().magic_tuple()[2].split(",")
 
 
-def _splat(b: ir.IRBuilder, value: ir.Value, kind: ir.VectorType) -> ir.Value:
-    first = b.insert_element(kind(ir.Undefined), _resize(b, value, kind.element), i32(0))
+def splat(b: ir.IRBuilder, value: ir.Value, kind: ir.VectorType) -> ir.Value:
+    first = b.insert_element(kind(ir.Undefined), resize(b, value, kind.element), i32(0))
     return b.shuffle_vector(first, first, ir.VectorType(i32, kind.count)(None))
 
 
-def _resize(b: ir.IRBuilder, value: ir.Value, kind: ir.Type) -> ir.Value:
+def resize(b: ir.IRBuilder, value: ir.Value, kind: ir.Type) -> ir.Value:
     old, new = (getattr(t, "element", t).width for t in (value.type, kind))
     return value if old == new else b.trunc(value, kind) if old > new else b.sext(value, kind)
 
 
 def _lanes_of(b: ir.IRBuilder, mask: ir.Value, count: int) -> ir.Value:
-    return b.bitcast(_resize(b, mask, ir.IntType(count)), ir.VectorType(i1, count))
+    return b.bitcast(resize(b, mask, ir.IntType(count)), ir.VectorType(i1, count))
 
 
-def _vector(item: types.Type, count: int) -> ir.VectorType:
+def vector_of(item: types.Type, count: int) -> ir.VectorType:
     return ir.VectorType(ir.IntType(item.bitwidth), count)
 
 
@@ -81,36 +80,6 @@ def _copy(code: Code, target: ir.Value, source: ir.Value, size: ir.Value) -> Non
     cgutils.raw_memcpy(b, b.bitcast(target, POINTER), b.bitcast(source, POINTER), size, 1)
 
 
-@primitive(types.int64)
-def low_bits(code: Code, count: ir.Value) -> ir.Value:
-    """The mask of the first `count` bytes; all of them from 64 on."""
-    b = code.builder
-    some = b.not_(b.shl(i64(-1), count))
-    return b.select(b.icmp_unsigned("<", count, i64(BLOCK)), some, i64(-1))
-
-
-@primitive(types.int64)
-def first_bit(code: Code, mask: ir.Value) -> ir.Value:
-    """The position of the lowest set bit; 64 if there is none."""
-    return code.builder.cttz(mask, i1(0))
-
-
-@primitive(types.int64)
-def count_bits(code: Code, mask: ir.Value) -> ir.Value:
-    return code.builder.ctpop(mask)
-
-
-@primitive(types.int64)
-def top_bits(code: Code, value: ir.Value, count: ir.Value) -> ir.Value:
-    return code.builder.lshr(value, code.builder.sub(i64(64), count))
-
-
-@primitive(types.int64)
-def scramble(code: Code, value: ir.Value) -> ir.Value:
-    """Fibonacci hashing: every bit of the value reaches the top bits of the result."""
-    return code.builder.mul(value, i64(0x9E3779B97F4A7C15))
-
-
 @primitive(_BLOCK_TYPE)
 def load_block(code: Code, span: SpanCode, at: ir.Value) -> ir.Value:
     return code.builder.load(span.pointer(at, _BYTES), align=1)
@@ -121,9 +90,9 @@ def load_chars(code: Code, text: SpanCode, at: ir.Value, count: ir.Value) -> ir.
     """Up to 64 characters, a byte each: any past U+00FF as 255, and zeros after `count`."""
 
     def narrowed(item: types.Type) -> ir.Value:
-        b, kind = code.builder, _vector(item, BLOCK)
+        b, kind = code.builder, vector_of(item, BLOCK)
         chars, top = _load_first(code, text, at, count, kind), kind([255] * BLOCK)
-        return _resize(b, b.select(b.icmp_unsigned("<", chars, top), chars, top), _BYTES)
+        return resize(b, b.select(b.icmp_unsigned("<", chars, top), chars, top), _BYTES)
 
     return text.for_item_type(narrowed)
 
@@ -136,26 +105,26 @@ def store_block(code: Code, span: SpanCode, at: ir.Value, block: ir.Value) -> No
 @primitive(types.int64)
 def between(code: Code, block: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
     b = code.builder
-    above = b.sub(block, _splat(b, low, _BYTES))
-    return b.bitcast(b.icmp_unsigned("<=", above, _splat(b, b.sub(high, low), _BYTES)), i64)
+    above = b.sub(block, splat(b, low, _BYTES))
+    return b.bitcast(b.icmp_unsigned("<=", above, splat(b, b.sub(high, low), _BYTES)), i64)
 
 
 @primitive(types.int64)
 def equal(code: Code, block: ir.Value, byte: ir.Value) -> ir.Value:
     b = code.builder
-    return b.bitcast(b.icmp_unsigned("==", block, _splat(b, byte, _BYTES)), i64)
+    return b.bitcast(b.icmp_unsigned("==", block, splat(b, byte, _BYTES)), i64)
 
 
 @primitive(_BLOCK_TYPE)
 def add_where(code: Code, block: ir.Value, mask: ir.Value, amount: ir.Value) -> ir.Value:
     b = code.builder
-    return b.select(_lanes_of(b, mask, BLOCK), b.add(block, _splat(b, amount, _BYTES)), block)
+    return b.select(_lanes_of(b, mask, BLOCK), b.add(block, splat(b, amount, _BYTES)), block)
 
 
 @primitive(_BLOCK_TYPE)
 def put_where(code: Code, block: ir.Value, mask: ir.Value, byte: ir.Value) -> ir.Value:
     b = code.builder
-    return b.select(_lanes_of(b, mask, BLOCK), _splat(b, byte, _BYTES), block)
+    return b.select(_lanes_of(b, mask, BLOCK), splat(b, byte, _BYTES), block)
 
 
 @primitive(_KEY_TYPE)
@@ -184,31 +153,11 @@ def same(code: Code, key: ir.Value, other: ir.Value) -> ir.Value:
     return b.icmp_unsigned("==", b.bitcast(b.icmp_unsigned("!=", key, other), whole), whole(0))
 
 
-@primitive(types.int64)
-def choose(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
-    """`chosen if condition else otherwise`, which LLVM will not turn into a branch."""
-    b = code.builder
-    result = b.select(cgutils.is_not_null(b, condition), chosen, otherwise)
-    result.set_metadata("unpredictable", b.module.add_metadata([]))
-    return result
-
-
-@primitive(types.float64)
-def larger(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
-    """Of two floats, in one instruction: `max` takes several, to mind NaNs."""
-    return code.builder.select(code.builder.fcmp_ordered(">", one, other), one, other)
-
-
-@primitive(types.float64)
-def smaller(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
-    return code.builder.select(code.builder.fcmp_ordered("<", one, other), one, other)
-
-
 @primitive(types.none)
 def store_series(code: Code, out: SpanCode, at: ir.Value, first: ir.Value, step: ir.Value) -> None:
     """Stores the 16 int32s `first`, `first + step`, and so on."""
     b, kind = code.builder, ir.VectorType(i32, LANES)
-    series = b.add(_splat(b, first, kind), b.mul(_counting(kind), _splat(b, step, kind)))
+    series = b.add(splat(b, first, kind), b.mul(_counting(kind), splat(b, step, kind)))
     b.store(series, out.pointer(at, kind), align=1)
 
 
@@ -231,7 +180,7 @@ def store_positions(
         if compresses:
             picks = kind(list(range(first, first + LANES)))
             group = b.zext(b.shuffle_vector(packed, packed, picks), kind)
-            b.store(b.add(group, _splat(b, base, kind)), pointer, align=1)
+            b.store(b.add(group, splat(b, base, kind)), pointer, align=1)
         else:
             for lane in range(LANES):
                 slot = b.gep(b.bitcast(pointer, i32.as_pointer()), [i64(lane)])
@@ -243,65 +192,3 @@ def store_positions(
     b.branch(done)
     b.position_at_end(done)
     return b.add(at, count)
-
-
-def _store_run(
-    code: Code,
-    out: SpanCode,
-    at: ir.Value,
-    count: ir.Value,
-    values: Callable[[ir.Value, int], ir.Value],
-) -> None:
-    """Stores exactly `count` integers; `values(i, n)` gives the n of them that start at i."""
-    b = code.builder
-
-    def store(item: types.Type, i: ir.Value, lanes: int) -> None:
-        kind = _vector(item, lanes)
-        b.store(_resize(b, values(i, lanes), kind), out.pointer(b.add(at, i), kind), align=1)
-
-    def store_all(item: types.Type) -> None:
-        with b.if_else(b.icmp_signed(">=", count, i64(LANES))) as (long, short):
-            with long:  # the last step overlaps the one before it
-                last = b.sub(count, i64(LANES))
-                with cgutils.for_range_slice(b, i64(0), last, i64(LANES)) as (i, _):
-                    store(item, i, LANES)
-                store(item, last, LANES)
-            with short, cgutils.for_range(b, count) as loop:
-                store(item, loop.index, 1)
-
-    out.for_item_type(store_all)
-
-
-@primitive(types.none)
-def fill_run(code: Code, out: SpanCode, at: ir.Value, count: ir.Value, value: ir.Value) -> None:
-    """`out[at : at + count] = value`."""
-    _store_run(
-        code, out, at, count, lambda _, n: _splat(code.builder, value, ir.VectorType(i64, n))
-    )
-
-
-@primitive(types.none)
-def copy_run(
-    code: Code, out: SpanCode, at: ir.Value, count: ir.Value, source: SpanCode, first: ir.Value
-) -> None:
-    """`out[at : at + count] = source[first : first + count]`."""
-    b, item = code.builder, source.items[0]
-
-    def load(i: ir.Value, lanes: int) -> ir.Value:
-        return b.load(source.pointer(b.add(first, i), _vector(item, lanes)), align=1)
-
-    _store_run(code, out, at, count, load)
-
-
-@primitive(types.none)
-def copy_adding(
-    code: Code, out: SpanCode, at: ir.Value, source: SpanCode, amount: ir.Value
-) -> None:
-    """`out[at : at + len(source)] = source + amount`."""
-    b, item = code.builder, source.items[0]
-
-    def load(i: ir.Value, lanes: int) -> ir.Value:
-        kind = _vector(item, lanes)
-        return b.add(b.load(source.pointer(i, kind), align=1), _splat(b, amount, kind))
-
-    _store_run(code, out, at, source.length, load)

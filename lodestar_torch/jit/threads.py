@@ -31,7 +31,7 @@ _ABSENT, _ASLEEP, _IDLE, _RESERVED, _OFFERED, _WORKING, _DONE = range(7)
 
 
 class _Tasks(Struct):
-    kernel: int  # its address
+    address: int  # of the kernel
     subject: int  # the address of the struct that it works on
     last: int
     has_more: bool  # than one for each member
@@ -101,7 +101,7 @@ def start_helpers(team: Team) -> None:
 @kernel
 def _work(tasks: _Tasks, task: int, member: int) -> None:
     while task < tasks.last and not observe(tasks.error):
-        error = try_call(tasks.kernel, tasks.subject, task, member)
+        error = try_call(tasks.address, tasks.subject, task, member)
         if error:
             publish(tasks.error, error)
         task = fetch_add(tasks.next, 1) if tasks.has_more else tasks.last
@@ -148,17 +148,17 @@ def _offer(helper: _Helper, tasks: _Tasks, first_task: int) -> bool:
 
 
 @inline
-def run_tasks(team: Team, kernel: int, subject: int, first: int, last: int) -> None:
-    """Calls `kernel(subject, task, member)` for each task, and raises any error of theirs.
+def run_tasks(team: Team, address: int, subject: int, first: int, last: int) -> None:
+    """Calls a kernel with `(subject, task, member)` for each task, and raises any error.
 
     No two tasks with the same member run at once. Member i starts on task `first + i`, so from one
     run to the next it finds that task's data in its own cache.
     """
     if last - first == 1:
-        raise_any(try_call(kernel, subject, first, 0))
+        raise_any(try_call(address, subject, first, 0))
         return
     tasks, helpers, count = team.tasks, team.helpers, min(team.size, last - first) - 1
-    tasks.kernel, tasks.subject, tasks.last = kernel, subject, last
+    tasks.address, tasks.subject, tasks.last = address, subject, last
     tasks.has_more = first + count + 1 < last
     publish(tasks.next, first + count + 1)
     publish(tasks.error, 0)

@@ -11,22 +11,15 @@ full memo is replaced by a new one.
 """
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from ..jit.atomics import fetch_add, finish_reads, finish_writes, publish, swap_if
 from ..jit.compile import inline, kernel
 from ..jit.memory import Atomic, Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
-from ..jit.simd import (
-    KEY,
-    either,
-    load_key,
-    same,
-    scramble,
-    store_key,
-    top_bits,
-    without_last_byte,
-)
+from ..jit.scalars import scramble, top_bits
+from ..jit.simd import KEY, either, load_key, same, store_key, without_last_byte
 from ..jit.spans import copy16, load8, part, prefetch, reserve, store8
 
 SLOT_IDS = 4
@@ -78,13 +71,14 @@ class MemoKeeper:
         self._memo: Memo | None = None
 
     def __call__(self) -> Memo:
-        memo = self._memo
-        if memo is None or memo.is_full:
-            is_first, memo = memo is None, _make_memo()
-            if is_first:  # text that fills a memo has more use for the room
-                self._warm_up(memo)
-            self._memo = memo
-        return memo
+        old = self._memo
+        if old is None or old.is_full:
+            new = _make_memo()
+            if old is None:  # text that fills a memo has more use for the room
+                self._warm_up(new)
+            if self._memo is old:  # else another thread was quicker
+                self._memo = new
+        return cast(Memo, self._memo)
 
 
 @inline

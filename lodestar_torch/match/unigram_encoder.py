@@ -23,6 +23,7 @@ from ..vocab.trie import Keys, pack_trie
 from . import unigram
 from .memo import Memo, MemoKeeper, Reader
 from .tokens import Tokens
+from .unigram_words import Model, Workspace
 from .viterbi import NO_SCORE, Lattice
 
 _UNKNOWN_PENALTY = 10
@@ -74,16 +75,16 @@ class UnigramPieces:
         self.unknown_id = vocabulary.unk_id
 
 
-def _workspace(model: unigram.Model, pieces: UnigramPieces, memo: Memo) -> unigram.Workspace:
+def _workspace(model: Model, pieces: UnigramPieces, memo: Memo) -> Workspace:
     lattice = Lattice(
         nodes=pieces.trie.numpy(), scores=pieces.scores, largest_score=pieces.largest_score
     )
-    return unigram.Workspace(
+    return Workspace(
         model=model, reader=Reader(memo=memo), lattice=lattice, normalized=Normalized(), total=[0]
     )
 
 
-def _warm_up(model: unigram.Model, pieces: UnigramPieces, memo: Memo) -> None:
+def _warm_up(model: Model, pieces: UnigramPieces, memo: Memo) -> None:
     """Matching the vocabulary's own words fills the memo with them."""
     work, words = _workspace(model, pieces, memo), pieces.common_words
     read_whole(texts := Texts(), words)
@@ -107,7 +108,7 @@ class UnigramEncoder:
         self._normalization = normalization
         self._charsmap = make_charsmap(normalization, pieces.protected)
         raw, normalized = patterns_of(added, functools.partial(normalize_str, self._charsmap))
-        self._model = unigram.Model(
+        self._model = Model(
             charsmap=self._charsmap,
             raw_tokens=make_scanner(raw, reads_utf8=False, find_special=find_special, trim=trim),
             normalized_tokens=make_scanner(

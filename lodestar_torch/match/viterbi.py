@@ -9,7 +9,7 @@ import numpy as np
 
 from ..jit.compile import inline, kernel
 from ..jit.memory import Buffer, Bytes, Float32s, Int32s, Int64s, Struct
-from ..jit.simd import choose, larger, smaller
+from ..jit.scalars import choose, larger, smaller
 from ..jit.spans import append, clear, items, reserve
 from ..text.unicode import utf8_size
 from ..vocab.trie import FIRST_ROOT, try_step

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Buffer, Bytes, Chars, Int32s, Struct, Uint32s
-from ..jit.simd import BLOCK, between, choose, equal, first_bit, load_chars, store_block
+from ..jit.scalars import choose, first_bit
+from ..jit.simd import BLOCK, between, equal, load_chars, store_block
 from ..jit.spans import append, as_chars, copy16, reserve, store8
 from ..vocab.sentencepiece import SPACE_SYMBOL, SentencePieceNormalization
 from ..vocab.trie import Keys, pack_trie

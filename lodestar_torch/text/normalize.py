@@ -12,16 +12,14 @@ import numpy as np
 
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Bytes, Chars, Int32s, Struct
+from ..jit.scalars import count_bits, first_bit, low_bits
 from ..jit.simd import (
     BLOCK,
     LANES,
     add_where,
     between,
-    count_bits,
     equal,
-    first_bit,
     load_chars,
-    low_bits,
     put_where,
     store_block,
     store_series,

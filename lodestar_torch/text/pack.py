@@ -6,7 +6,8 @@ reading stop as soon as there are enough words to fill a row.
 
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Chars
-from ..jit.simd import BLOCK, fill_run
+from ..jit.runs import fill_run
+from ..jit.simd import BLOCK
 from ..jit.spans import append, as_chars, clear, item_size, items, part, reserve, store8
 from .normalize import ENTRY, MOST_BYTES_PER_CHAR, SPACE, first_byte, normalize
 from .read import CHARS_PER_WORD, NO_LIMIT, TEXTS_AHEAD, Texts, prefetch_text, text_at, word_limit

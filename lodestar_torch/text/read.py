@@ -80,12 +80,14 @@ def locate_texts(
             return ~index, 0
         table[row + _ADDRESS], table[row + _LENGTH] = address, length
         table[row + _ITEM_SIZE], table[row + _WORD_LIMIT] = item_size, limit
-        size, work = size + length + 1, work + work_for(texts, index)
+        size += length + 1
         if tokens_per_char and index & 1:
             # The text with fewer characters is read whole, and the other until it must be ahead.
             shorter = min(length, table[row - _CELLS + _LENGTH])
             enough = max(limit, tokens_per_char * (shorter + 1))
             table[row + _WORD_LIMIT] = table[row - _CELLS + _WORD_LIMIT] = enough
+    for index in range(count):
+        work += work_for(texts, index)
     return size, work
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..jit.compile import inline, kernel
 from ..jit.memory import Bytes, Chars, Int32s, Int64s, Struct
-from ..jit.simd import BLOCK, equal, first_bit, load_chars, low_bits
+from ..jit.scalars import first_bit, low_bits
+from ..jit.simd import BLOCK, equal, load_chars
 from ..vocab.added import AddedToken
 from ..vocab.trie import FIRST_ROOT, Keys, pack_trie, try_step
 from . import unicode

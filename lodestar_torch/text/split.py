@@ -4,7 +4,8 @@ import numpy as np
 
 from ..jit.compile import inline, kernel
 from ..jit.memory import Buffer, Bytes
-from ..jit.simd import BLOCK, between, load_block, low_bits, store_positions, top_bits
+from ..jit.scalars import low_bits, top_bits
+from ..jit.simd import BLOCK, between, load_block, store_positions
 from ..jit.spans import as_chars, reserve
 from .unicode import from_utf8
 from .words import Words

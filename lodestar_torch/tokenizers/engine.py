@@ -11,16 +11,9 @@ import torch
 from ..batch import fixed, output
 from ..batch.batch import Batch, Ragged
 from ..batch.job import Encoder
+from ..batch.keywords import MAX_POSITIONS, Keywords, Padding, Side, Truncation
 from ..batch.pipeline import encode
-from ..batch.request import (
-    MAX_POSITIONS,
-    Keywords,
-    Padding,
-    Request,
-    Side,
-    Truncation,
-    request_maker,
-)
+from ..batch.request import Request, request_maker
 from ..batch.route import (
     CPU,
     ON_CPU,

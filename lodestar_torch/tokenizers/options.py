@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, cast
 
-from ..batch.request import whole_number
+from ..batch.keywords import whole_number
 from ..text.pre_tokenizer import PreTokenizer
 
 UNKNOWN_TOKEN = "[UNK]"

@@ -10,9 +10,10 @@ from ..batch import output
 from ..batch.batch import Span
 from ..batch.fill import RAGGED
 from ..batch.job import Job
+from ..batch.keywords import whole_number
 from ..batch.lists import ids_as_list
 from ..batch.pipeline import encode
-from ..batch.request import Request, whole_number
+from ..batch.request import Request
 from ..batch.route import ON_CPU
 from ..jit.memory import Ints
 from ..text.inputs import SINGLES, Inputs, gather

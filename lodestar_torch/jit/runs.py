@@ -1,0 +1,70 @@
+"""Fills and copies runs of integers, a vector at a time, changing their width on the way."""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .lowering import Code, SpanCode, i64, primitive
+from .simd import LANES, resize, splat, vector_of
+
+
+def _store_run(
+    code: Code,
+    out: SpanCode,
+    at: ir.Value,
+    count: ir.Value,
+    values: Callable[[ir.Value, int], ir.Value],
+) -> None:
+    """Stores exactly `count` integers; `values(i, n)` gives the n of them that start at i."""
+    b = code.builder
+
+    def store(item: types.Type, i: ir.Value, lanes: int) -> None:
+        kind = vector_of(item, lanes)
+        b.store(resize(b, values(i, lanes), kind), out.pointer(b.add(at, i), kind), align=1)
+
+    def store_all(item: types.Type) -> None:
+        with b.if_else(b.icmp_signed(">=", count, i64(LANES))) as (long, short):
+            with long:  # the last step overlaps the one before it
+                last = b.sub(count, i64(LANES))
+                with cgutils.for_range_slice(b, i64(0), last, i64(LANES)) as (i, _):
+                    store(item, i, LANES)
+                store(item, last, LANES)
+            with short, cgutils.for_range(b, count) as loop:
+                store(item, loop.index, 1)
+
+    out.for_item_type(store_all)
+
+
+@primitive(types.none)
+def fill_run(code: Code, out: SpanCode, at: ir.Value, count: ir.Value, value: ir.Value) -> None:
+    """`out[at : at + count] = value`."""
+    _store_run(code, out, at, count, lambda _, n: splat(code.builder, value, ir.VectorType(i64, n)))
+
+
+@primitive(types.none)
+def copy_run(
+    code: Code, out: SpanCode, at: ir.Value, count: ir.Value, source: SpanCode, first: ir.Value
+) -> None:
+    """`out[at : at + count] = source[first : first + count]`."""
+    b, item = code.builder, source.items[0]
+
+    def load(i: ir.Value, lanes: int) -> ir.Value:
+        return b.load(source.pointer(b.add(first, i), vector_of(item, lanes)), align=1)
+
+    _store_run(code, out, at, count, load)
+
+
+@primitive(types.none)
+def copy_adding(
+    code: Code, out: SpanCode, at: ir.Value, source: SpanCode, amount: ir.Value
+) -> None:
+    """`out[at : at + len(source)] = source + amount`."""
+    b, item = code.builder, source.items[0]
+
+    def load(i: ir.Value, lanes: int) -> ir.Value:
+        kind = vector_of(item, lanes)
+        return b.add(b.load(source.pointer(i, kind), align=1), splat(b, amount, kind))
+
+    _store_run(code, out, at, source.length, load)

@@ -1,0 +1,57 @@
+"""Operations on single numbers, each of which is an instruction or two."""
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .lowering import Code, i1, i64, primitive
+
+
+@primitive(types.int64)
+def low_bits(code: Code, count: ir.Value) -> ir.Value:
+    """The mask of the first `count` bytes; all of them from 64 on."""
+    b = code.builder
+    some = b.not_(b.shl(i64(-1), count))
+    return b.select(b.icmp_unsigned("<", count, i64(64)), some, i64(-1))
+
+
+@primitive(types.int64)
+def first_bit(code: Code, mask: ir.Value) -> ir.Value:
+    """The position of the lowest set bit; 64 if there is none."""
+    return code.builder.cttz(mask, i1(0))
+
+
+@primitive(types.int64)
+def count_bits(code: Code, mask: ir.Value) -> ir.Value:
+    return code.builder.ctpop(mask)
+
+
+@primitive(types.int64)
+def top_bits(code: Code, value: ir.Value, count: ir.Value) -> ir.Value:
+    return code.builder.lshr(value, code.builder.sub(i64(64), count))
+
+
+@primitive(types.int64)
+def scramble(code: Code, value: ir.Value) -> ir.Value:
+    """Fibonacci hashing: every bit of the value reaches the top bits of the result."""
+    return code.builder.mul(value, i64(0x9E3779B97F4A7C15))
+
+
+@primitive(types.int64)
+def choose(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
+    """`chosen if condition else otherwise`, which LLVM will not turn into a branch."""
+    b = code.builder
+    result = b.select(cgutils.is_not_null(b, condition), chosen, otherwise)
+    result.set_metadata("unpredictable", b.module.add_metadata([]))
+    return result
+
+
+@primitive(types.float64)
+def larger(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
+    """Of two floats, in one instruction: `max` takes several, to mind NaNs."""
+    return code.builder.select(code.builder.fcmp_ordered(">", one, other), one, other)
+
+
+@primitive(types.float64)
+def smaller(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
+    return code.builder.select(code.builder.fcmp_ordered("<", one, other), one, other)
