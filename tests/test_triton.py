@@ -63,7 +63,7 @@ def test_without_a_working_triton_auto_warns_once_and_triton_raises(monkeypatch)
     device = torch.device("cuda", 99)
     with pytest.warns(UserWarning, match="no C compiler") as caught:
         routes = [route.choose_route("auto", device) for _ in range(2)]
-    assert (routes, len(caught)) == ([(device, False)] * 2, 1)
+    assert (routes, len(caught)) == ([route.Route(device, False)] * 2, 1)
     with pytest.raises(RuntimeError, match="no C compiler"):
         route.choose_route("triton", device)
 
