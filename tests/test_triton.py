@@ -126,4 +126,4 @@ def test_each_gpu_gets_its_own_trie():
         [torch.device("cuda", i) for i in range(torch.cuda.device_count())],
     )
     assert [tok("hello", device=device).input_ids.device for device in devices] == devices
-    assert set(tok._cpu_matcher.pieces._copies) == {torch.device("cpu"), *devices}
+    assert set(tok._encoder.pieces._copies) == {torch.device("cpu"), *devices}
