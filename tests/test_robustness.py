@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import IDS, UNCASED, as_lists, hub_folder, random_text
+import torch
+from support import IDS, UNCASED, as_lists, hub_folder, random_text, small
 from test_sentencepiece import create, trained
 
 import lodestar_torch as lt
@@ -58,6 +59,27 @@ def test_a_million_rows_leave_nothing_behind(tok):
         for tensor in tok("a b", padding="max_length", max_length=5).values()
     ]
     assert memory_of(lambda: tok(rows))[1] < 16 * MB
+
+
+@pytest.mark.parametrize("words", [30, 1000])
+def test_too_many_windows_are_refused_before_all_are_planned(monkeypatch, words):
+    """Whether one share alone is over the limit, or only several together."""
+    monkeypatch.setattr("lodestar_torch.batch.job.LARGEST_SHARE", 30_000)
+    tok, texts = small(), ["a " * words] * (600_000 // words)
+    tok(texts)
+
+    def refused():
+        with pytest.raises(ValueError, match="max_positions"):
+            tok(
+                texts,
+                texts,
+                max_length=16,
+                stride=4,
+                return_overflowing_tokens=True,
+                max_positions=1 << 20,
+            )
+
+    assert memory_of(refused)[0] < (12 + 5 * torch.get_num_threads()) * MB
 
 
 def test_memory_is_flat_over_many_calls(either):

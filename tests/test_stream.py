@@ -1,8 +1,12 @@
 import itertools
 import random
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
+import torch
 from support import as_lists, random_text, small
 
 TEXTS = [random_text(random.Random(i), i % 23) for i in range(50)]
@@ -85,6 +89,19 @@ def test_only_small_batches_of_a_list_are_made_without_a_thread(tok):
         assert len(streaming_threads()) == threads
         results.append([(as_lists(b), b.indices.tolist()) for b in (first, *batches)])
     assert results[0] == results[1] == results[2]
+
+
+def test_batches_made_in_place_can_be_trained_on_later(tok):
+    with torch.inference_mode():
+        assert not next(tok.stream(TEXTS, max_length=9)).input_ids.is_inference()
+
+
+def test_a_stream_left_open_at_exit_says_nothing():
+    code = "from support import *; s = small().stream(['a'] * 999); next(s); os.write(2, b'|')"
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=Path(__file__).parent, capture_output=True, check=True
+    )
+    assert result.stderr.strip().endswith(b"|")
 
 
 def test_progress(tok, capsys):

@@ -20,7 +20,8 @@ from lodestar_torch.jit.calls import address_of
 from lodestar_torch.jit.compile import entry, kernel
 from lodestar_torch.jit.memory import Atomic, Int64s, Struct
 from lodestar_torch.jit.spans import part
-from lodestar_torch.jit.threads import Team, run_tasks
+from lodestar_torch.jit.threads import Team, run_tasks, start_helpers
+from lodestar_torch.match import cpu
 
 TEXTS = [random_text(random.Random(i), i % 40) for i in range(200)]
 
@@ -51,10 +52,15 @@ def count_runs(team: Team, tally: Tally) -> None:
     run_tasks(team, address_of(count_run), address_of(tally), 0, len(tally.runs))
 
 
+@entry
+def start(team: Team, _holds_the_gil: object) -> None:
+    start_helpers(team)
+
+
 def team_of(size):
     team = threads.new_team()
     team.size = size
-    threads.start_helpers(team)
+    start(team, None)
     return team
 
 
@@ -93,12 +99,31 @@ def test_each_task_runs_once_when_callers_compete_for_the_helpers():
 
 
 def test_the_caller_does_the_work_of_helpers_that_cannot_start(monkeypatch):
-    def refuse(_):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr(threads, "_HELPERS", [threads._Helper(member=i) for i in (1, 2)])
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    threadless = [threads._Helper(member=i, state=threads._IDLE) for i in (1, 2)]
+    monkeypatch.setattr(threads, "_HELPERS", threadless)
     assert tally_of(team_of(3), 9) == ([1] * 9, [0] * 9)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_fork_while_another_thread_is_in_its_first_call(monkeypatch):
+    tok, entered, may_leave = small(), threading.Event(), threading.Event()
+
+    def slowly(original=cpu.find_kernel):
+        if threading.current_thread() is not threading.main_thread():
+            entered.set()
+            may_leave.wait(60)
+        return original()
+
+    monkeypatch.setattr(cpu, "find_kernel", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(tok, "a")
+        assert entered.wait(60)
+        child = multiprocessing.get_context("fork").Process(target=tok, args=["a"], daemon=True)
+        child.start()
+        may_leave.set()
+        child.join(60)
+    assert child.exitcode == 0
 
 
 def test_how_many_threads_a_batch_gets(monkeypatch):

@@ -6,7 +6,7 @@ import torch
 
 from ..jit.compile import preload
 from ..jit.memory import Int64s, Struct
-from ..jit.threads import new_team, start_helpers
+from ..jit.threads import new_team
 from ..match.memo import Memo
 from ..text.read import Texts
 from .fill import Filling
@@ -39,6 +39,8 @@ class Encoder(Protocol):
 
 
 class Job:
+    """Whatever makes a job's last output releases it. After an error it is simply dropped."""
+
     __slots__ = (
         "device_ids",
         "encoder",
@@ -76,11 +78,10 @@ class Job:
         self.filling, self.packing = Filling(shares=self.shares), Packing(shares=self.shares)
 
     def make_shares(self) -> None:
-        """As many as the batch has been cut into, and the threads to take them."""
+        """As many as the batch has been cut into."""
         shares = self.shares
         if (missing := shares.cuts.size - 1 - len(shares.each)) > 0:
             shares.each = [*shares.each, *(new_share() for _ in range(missing))]
-        start_helpers(shares.team)
 
     def make_workspaces(self, count: int) -> list[Struct]:
         shares, memo = self.shares, self.encoder.memo()

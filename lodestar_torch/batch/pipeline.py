@@ -24,6 +24,7 @@ from .shares import (
     encode_some,
     find_strings,
     read_and_cut,
+    take_as_one_share,
     take_word_bounds,
 )
 
@@ -40,7 +41,7 @@ class WordEncoder(Encoder, Protocol):
     ) -> torch.Tensor: ...
 
 
-def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
+def _borrow(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
     rows = inputs.rows
     if rows * request.least_width > request.max_positions:
         raise too_many_positions(request, rows, request.least_width, None)
@@ -51,13 +52,13 @@ def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
     job.encoder, job.request = encoder, request
     if inputs.word_bounds is not None:
         take_word_bounds(job.shares, inputs.word_bounds)
+    return job
+
+
+def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
+    job, threads = _borrow(encoder, inputs, request), torch.get_num_threads()
     job.size = size = read_and_cut(
-        job.shares,
-        request.layout,
-        inputs.strings,
-        rows,
-        torch.get_num_threads(),
-        perf_counter_ns(),
+        job.shares, request.layout, inputs.strings, inputs.rows, threads, perf_counter_ns()
     )
     if size < 0:
         inputs.refuse(~size)
@@ -87,10 +88,9 @@ def _packed_in_python(
 
 
 def encode(encoder: Any, inputs: Inputs, request: Request, route: Route = ON_CPU) -> Job:
-    """The functions that make a job's output release it."""
     if route.triton:
         parcel = pack_words(encoder, inputs, request, pinned=route.device.type == "cuda")
-        return match_words(encoder, parcel, inputs, request, route)
+        return match_parcel(encoder, parcel, inputs, request, route)
     job, kernel = _read(encoder, inputs, request), encoder.kernel
     if not kernel:
         for share, words in _packed_in_python(encoder, job, inputs):
@@ -115,7 +115,7 @@ def pack_words(
     return parcel
 
 
-def match_words(
+def match_parcel(
     encoder: WordEncoder,
     parcel: Parcel,
     inputs: Inputs,
@@ -123,7 +123,8 @@ def match_words(
     route: Route,
 ) -> Job:
     """Of `inputs`, only the shape is used."""
-    job = _read(encoder, inputs.without_strings(), request)
+    job = _borrow(encoder, inputs, request)
+    take_as_one_share(job.shares, request.layout, inputs.rows)
     job.size, tokens = len(parcel.memory), job.shares.each[0].tokens
     if not route.triton:
         encoder.match_on_cpu(job.make_workspaces(1)[0], parcel.arrays(), tokens)

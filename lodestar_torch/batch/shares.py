@@ -2,23 +2,25 @@
 
 import numpy as np
 
-from ..jit.atomics import observe
+from ..jit.atomics import fetch_add, observe, publish
 from ..jit.calls import address_of, raise_any, try_call
 from ..jit.compile import entry, inline, kernel
-from ..jit.memory import Buffer, Int64s, Struct
+from ..jit.memory import Atomic, Buffer, Int64s, Struct
 from ..jit.spans import append, assign, clear, items, part
-from ..jit.threads import Team, lacks_helpers, run_tasks, threads_worth_using
+from ..jit.threads import Team, run_tasks, start_helpers, threads_worth_using
 from ..match.memo import Memo
 from ..match.tokens import Tokens, join_words, start_tokens
 from ..text.pack import empty
 from ..text.read import TEXTS_AHEAD, Texts, locate_texts, prefetch_text, work_for
 from ..text.words import Words
 from .layout import Layout
-from .plan import PLANNED, Plan, plan_rows, start_plan
+from .plan import PLANNED, TOO_MANY_POSITIONS, Plan, plan_rows, start_plan
 
-UNPREPARED, UNFINISHED = -1, -2  # outcomes, beside the planner's
+# Outcomes, beside the planner's. Kernels cannot make structs, so when shares or workspaces are
+# missing, or the memo is full, Python must make them and call again.
+UNPREPARED, UNFINISHED = -1, -2
 
-_SHARES_AT_ONCE = 16  # for each thread, between checks for Ctrl-C
+_SHARES_AT_ONCE = 8  # for each thread, between checks for Ctrl-C
 
 
 class Share(Struct):
@@ -44,6 +46,7 @@ class Shares(Struct):
     word_bounds: Buffer[np.int64]
     cuts: Buffer[np.int64]  # share i has the samples from `cuts[i]` up to `cuts[i + 1]`
     done: int  # how many shares
+    window_positions: Atomic  # so far; a plan of windows can be far larger than its texts
     plan: Plan  # their plans' figures, summed up
 
 
@@ -105,7 +108,15 @@ def read_and_cut(
                 append(cuts, sample)
     append(cuts, samples)
     shares.team.size = min(threads, share_count(shares))
+    start_helpers(shares.team)
     return size
+
+
+@entry
+def take_as_one_share(shares: Shares, layout: Layout, samples: int) -> None:
+    """For a batch that has been read elsewhere."""
+    shares.layout, shares.done, shares.cuts.size, shares.team.size = layout, 0, 0, 1
+    append(shares.cuts, 0, samples)
 
 
 @kernel
@@ -115,10 +126,25 @@ def _plan_share(shares: Shares, index: int) -> None:
         first, last = cuts[index] * layout.texts_per_row, cuts[index + 1] * layout.texts_per_row
         join_words(share.tokens, part(items(shares.word_bounds), first, last + 1))
     plan_rows(layout, share.tokens, cuts[index], share.plan)
+    if layout.overflow:
+        is_refused = share.plan.outcome == TOO_MANY_POSITIONS
+        fetch_add(
+            shares.window_positions, share.plan.total + is_refused * (layout.most_positions + 1)
+        )
+
+
+@inline
+def _has_too_many_windows(shares: Shares) -> bool:
+    return (
+        shares.layout.overflow and observe(shares.window_positions) > shares.layout.most_positions
+    )
 
 
 @kernel
 def _encode_share(shares: Shares, index: int, member: int) -> None:
+    if _has_too_many_windows(shares):
+        start_plan(shares.each[index].plan)
+        return
     if shares.kernel:
         first, last = strings_of(shares, index)
         for string in range(first, first + TEXTS_AHEAD):
@@ -146,17 +172,20 @@ def encode_some(shares: Shares, address: int) -> tuple[int, int, int, int]:
     """
     shares.kernel = address
     team, whole, first, count = shares.team, shares.plan, shares.done, share_count(shares)
-    if len(shares.each) < count or lacks_helpers(team):
+    if len(shares.each) < count:
         return UNPREPARED, 0, 0, 0
     if address and (len(shares.workspaces) < team.size or observe(shares.memo.is_full)):
         return UNPREPARED, 0, 0, 0
     last = shares.done = min(count, first + team.size * _SHARES_AT_ONCE)
-    run_tasks(team, address_of(_encode_share), address_of(shares), first, last)
     if not first:
         start_plan(whole)
+        publish(shares.window_positions, 0)
+    run_tasks(team, address_of(_encode_share), address_of(shares), first, last)
     for index in range(first, last):
         if whole.outcome == PLANNED:
             _add_plan(whole, shares.each[index])
+    if whole.outcome == PLANNED and _has_too_many_windows(shares):
+        whole.outcome = TOO_MANY_POSITIONS
     outcome = UNFINISHED if whole.outcome == PLANNED and last < count else whole.outcome
     return outcome, whole.count, whole.longest, whole.total
 

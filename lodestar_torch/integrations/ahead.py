@@ -36,8 +36,9 @@ def run_ahead(items: Iterator[Item], stopped: threading.Event) -> Generator[Item
             taken.put(None)
             yield item
     finally:
-        atexit.unregister(stop)
-        stop()
+        if not stopped.is_set():  # else Python is exiting, and this module may be gone
+            atexit.unregister(stop)
+            stop()
 
 
 def _produce(

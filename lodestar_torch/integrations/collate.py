@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 from ..batch import output
 from ..batch.batch import Batch, map_tensors
 from ..batch.keywords import keywords_from
-from ..batch.pipeline import match_words, pack_words
+from ..batch.pipeline import match_parcel, pack_words
 from ..batch.piping import received, to_send
 from ..batch.request import Request
 from ..batch.route import ON_CPU, Device, in_loader_worker
@@ -127,7 +127,7 @@ class Collator:
             raise ValueError(
                 "this batch was packed for another tokenizer; finish it with its own Collator"
             )
-        job = match_words(
+        job = match_parcel(
             tok._encoder, packed.words, packed.inputs, self._request_for(packed.inputs), route
         )
         return self._with_fields(

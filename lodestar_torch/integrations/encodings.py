@@ -12,6 +12,7 @@ from ..batch.keywords import Keywords
 from ..batch.layout import ABSENT
 from ..batch.lists import flat_columns
 from ..batch.pipeline import encode
+from ..jit.lazy import lazy
 from ..text.inputs import Inputs
 from ..tokenizers.base import Tokenizer
 
@@ -81,7 +82,7 @@ class LazyEncodings(Sequence[RowEncoding]):
     def __init__(self, count: int, align: Callable[[], Callable[[int], RowEncoding]]) -> None:
         self._count, self._align = count, align
 
-    @functools.cached_property
+    @lazy
     def _row(self) -> Callable[[int], RowEncoding]:
         return functools.cache(self._align())
 

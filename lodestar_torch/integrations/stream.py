@@ -139,6 +139,9 @@ class _Batcher:
             done += count
 
     def _batch(self, rows: list[Any], first: int, indices: Int64s) -> Batch:
+        if torch.is_inference_mode_enabled():  # give ordinary tensors, as the other thread does
+            with torch.inference_mode(False):
+                return self._batch(rows, first, indices)
         tok, inputs = self.tok, self._inputs(rows, first)
         batch = tok._batch(inputs, tok._request(inputs.shape, *self.keywords), self.route)
         samples = batch._samples
@@ -149,11 +152,11 @@ class _Batcher:
 
 
 def _until(stopped: threading.Event, rows: Iterator[Any]) -> Iterator[Any]:
-    """A dropped stream reads no further row, even in the middle of a batch."""
+    """A dropped stream reads no further row, and does not tokenize those that it holds."""
     for row in rows:
         yield row
         if stopped.is_set():
-            return
+            raise GeneratorExit
 
 
 def _made_ahead(batcher: _Batcher, rows: Iterator[Any]) -> Counted:

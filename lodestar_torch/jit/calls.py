@@ -42,3 +42,19 @@ def raise_any(code: Code, error: ir.Value) -> None:
         description = b.inttoptr(error, callconv.excinfo_ptr_t)
         status = convention._get_return_status(b, callconv.RETCODE_USEREXC, description)
         convention.return_status_propagate(b, status)
+
+
+@primitive(types.none)
+def start_thread(code: Code, kernel: Any, struct: ir.Value) -> None:
+    """Calls `kernel(struct)` on a new thread of the system's, if it can have one. Needs the GIL.
+
+    It is no Python thread, which gevent would turn into a greenlet that never yields.
+    """
+    main = ir.Function(
+        code.builder.module, ir.FunctionType(ir.VoidType(), [POINTER]), "thread_main"
+    )
+    main.linkage = "internal"
+    inner = Code(code.context, ir.IRBuilder(main.append_basic_block()))
+    try_call(inner, address_of(inner, kernel), *main.args)
+    inner.builder.ret_void()
+    code.call("PyThread_start_new_thread", ir.VoidType(), main, struct)

@@ -8,14 +8,13 @@ A caller never waits for a helper to arrive: it takes back any offer that is sti
 that work itself.
 """
 
-import contextlib
+import ctypes
 import math
 import os
-import threading
 
 from .atomics import fetch_add, give_way, observe, pause, publish, swap_if
-from .calls import raise_any, try_call
-from .compile import entry, inline, kernel, preload
+from .calls import raise_any, start_thread, try_call
+from .compile import inline, kernel
 from .cpython import acquire_lock, new_lock, release_lock
 from .memory import Atomic, Struct
 
@@ -27,6 +26,8 @@ _WORTH_WAKING = 1 << 18
 _SHORT_BREAK, _SLOWEST = 40_000, 4  # between calls; and how much longer than its work one may take
 _PAUSES, _WAKEFUL_ROUNDS = 64, 64
 
+# A caller moves a helper from IDLE or ASLEEP to RESERVED and OFFERED, and then from OFFERED or
+# DONE to IDLE. The helper moves itself from OFFERED to WORKING and DONE, and from IDLE to ASLEEP.
 _ABSENT, _ASLEEP, _IDLE, _RESERVED, _OFFERED, _WORKING, _DONE = range(7)
 
 
@@ -45,7 +46,6 @@ class _Helper(Struct):
     first_task: int
     member: int  # its number in any team, where the caller is 0
     lock: int  # it sleeps on this
-    is_started: bool
 
 
 class Team(Struct):
@@ -59,11 +59,12 @@ class Team(Struct):
 
 
 _HELPERS = [_Helper(member=member) for member in range(1, MOST_THREADS)]
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_HELPERS))  # their threads outlive the interpreter
 
 
 def _forget_helpers() -> None:
     for helper in _HELPERS:
-        helper.state, helper.is_started = _ABSENT, False
+        helper.state = _ABSENT
 
 
 if hasattr(os, "register_at_fork"):
@@ -82,20 +83,6 @@ def threads_worth_using(team: Team, work: int, now: int) -> int:
         return 1
     # With n threads the work takes `work / n + n * handing_over`, which is least at this n.
     return max(1, min(int(math.sqrt(work / team.handing_over)), MOST_THREADS))
-
-
-@inline
-def lacks_helpers(team: Team) -> bool:
-    return team.size > 1 and not team.helpers[team.size - 2].is_started
-
-
-def start_helpers(team: Team) -> None:
-    for helper in team.helpers[: team.size - 1]:
-        if not helper.is_started:
-            helper.is_started = True
-            preload(_serve)
-            with contextlib.suppress(RuntimeError):  # no more threads: the caller does the work
-                threading.Thread(None, _serve, "lodestar_torch", (helper,), daemon=True).start()
 
 
 @kernel
@@ -118,13 +105,10 @@ def _reaches(helper: _Helper, state: int) -> bool:
     return False
 
 
-@entry
+@kernel
 def _serve(helper: _Helper) -> None:
-    if not swap_if(helper.state, _ABSENT, _IDLE):  # two callers started it at once
-        return
-    helper.lock, idle_rounds = new_lock(), 0
-    acquire_lock(helper.lock)
-    while helper.is_started:
+    idle_rounds = 0
+    while observe(helper.state) != _ABSENT:  # for ever, in a form that Numba can compile
         idle_rounds += 1
         if _reaches(helper, _OFFERED):
             if swap_if(helper.state, _OFFERED, _WORKING):
@@ -134,6 +118,18 @@ def _serve(helper: _Helper) -> None:
         elif idle_rounds > _WAKEFUL_ROUNDS and swap_if(helper.state, _IDLE, _ASLEEP):
             acquire_lock(helper.lock)
             idle_rounds = 0
+
+
+@inline
+def start_helpers(team: Team) -> None:
+    """Needs the GIL. If the system refuses a thread, callers take back all that it is offered."""
+    for i in range(team.size - 1):
+        helper = team.helpers[i]
+        if observe(helper.state) == _ABSENT:
+            helper.lock = new_lock()
+            acquire_lock(helper.lock)
+            publish(helper.state, _IDLE)
+            start_thread(_serve, helper)
 
 
 @inline

@@ -1,10 +1,10 @@
 """WordPiece from strings to tokens: a text stage joined to the two matchers."""
 
-import functools
 from typing import Any
 
 import torch
 
+from ..jit.lazy import lazy
 from ..text.parcel import Parcel
 from ..text.stage import TextStage
 from ..text.words import PackedWords
@@ -23,7 +23,7 @@ class WordPieceEncoder:
         self.normalize, self.rewrites_text = stage.normalize, stage.callback is not None
         self.idle_jobs: list[Any] = []
 
-    @functools.cached_property
+    @lazy
     def kernel(self) -> int:
         return cpu.find_kernel() if self.stage.is_compiled else 0
 

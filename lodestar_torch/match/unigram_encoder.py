@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.lazy import lazy
 from ..text.charsmap import Normalized, make_charsmap, normalize_str
 from ..text.read import Texts, read_whole
 from ..text.scan import make_scanner, patterns_of
@@ -123,7 +124,7 @@ class UnigramEncoder:
         self.workspace = functools.partial(_workspace, self._model, pieces)
         self.idle_jobs: list[Any] = []
 
-    @functools.cached_property
+    @lazy
     def kernel(self) -> int:
         return unigram.find_kernel()
 

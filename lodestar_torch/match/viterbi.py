@@ -67,7 +67,7 @@ def best_path(lattice: Lattice, word: Bytes, total: float) -> tuple[float, int]:
     totals[0], start, furthest, chars = total, 0, 0, 0
     while start < size:
         here = totals[start]
-        if abs(here) > RESTART:
+        if abs(here) > RESTART:  # the rivals can stay: the bound never reaches this far
             for i in range(start, furthest + 1):
                 totals[i] = add_score(totals[i], -here)
             here = 0.0

@@ -4,11 +4,11 @@
 [(0, 2), (3, 8), (8, 10)]
 """
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from ..jit.lazy import lazy
 from ..vocab.added import AddedToken
 from .classes import Splitter
 from .stage import TextStage
@@ -48,7 +48,7 @@ class PreTokenizer:
         """The start and end of each word in the text."""
         return self._stage.word_spans(text)
 
-    @functools.cached_property
+    @lazy
     def _stage(self) -> TextStage:
         added = [AddedToken(token, special=True) for token in self.special_tokens]
         return TextStage(None, self.splitter, dict(enumerate(added)))

@@ -1,13 +1,13 @@
 """Between tokens, ids and text: look-ups and decoding."""
 
 import abc
-import functools
 import operator
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
 from ..batch.batch import Ragged
+from ..jit.lazy import lazy
 from ..vocab.decode import Decoder, DecodeResult
 from .engine import Engine
 from .spec import AnySpec
@@ -35,15 +35,15 @@ class Lookup(Engine[AnySpec]):
     @abc.abstractmethod
     def _continues_word(self, piece: str) -> bool: ...
 
-    @functools.cached_property
+    @lazy
     def _ids_by_token(self) -> dict[str, int]:
         return {**self._model_ids, **{token.content: i for i, token in self._spec.added.items()}}
 
-    @functools.cached_property
+    @lazy
     def _tokens_by_id(self) -> dict[int, str]:
         return {i: token for token, i in self._ids_by_token.items()}
 
-    @functools.cached_property
+    @lazy
     def _decoder(self) -> Decoder:
         tokens, ids = self._tokens_by_id, range(self.vocabulary_size)
         unused = [i for i in ids if i not in tokens]
@@ -57,7 +57,7 @@ class Lookup(Engine[AnySpec]):
         spellings = self._spell([normalized.get(i) or tokens.get(i, "") for i in ids])
         return Decoder(*spellings, skipped)
 
-    @functools.cached_property
+    @lazy
     def _size(self) -> int:
         return max(self._ids_by_token.values()) + 1
 

@@ -1,7 +1,6 @@
 """SentencePiece's Unigram model: the tokenizer of XLM-R, T5 and the multilingual embedders."""
 
 import copy
-import functools
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..batch.route import Device, Matcher
+from ..jit.lazy import lazy
 from ..match.unigram_encoder import UnigramEncoder, UnigramPieces
 from ..vocab.checkpoint import Checkpoint, HubOptions
 from ..vocab.files import LoadLimits, Source, name_of, read_bytes
@@ -109,11 +109,11 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         unknown = self.vocabulary.unk_id
         return [t._replace(value=text[slice(*t.offset)]) if t.id == unknown else t for t in tokens]
 
-    @functools.cached_property
+    @lazy
     def _model_ids(self) -> Mapping[str, int]:
         return {piece: i for piece, _, i in self.vocabulary.pieces}
 
-    @functools.cached_property
+    @lazy
     def _pieces(self) -> UnigramPieces:
         return UnigramPieces(self.vocabulary, self._spec.added)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ..batch.route import Device, Matcher
+from ..jit.lazy import lazy
 from ..match.cpu import warm_up
 from ..match.encoder import WordPieceEncoder
 from ..match.memo import MemoKeeper
@@ -149,7 +150,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
     def _model_ids(self) -> Mapping[str, int]:
         return self.vocabulary.ids
 
-    @functools.cached_property
+    @lazy
     def _pieces_and_memo(self) -> tuple[Pieces, MemoKeeper]:
         spec, ids = self._spec, self.vocabulary.ids
         if not spec.find_special:  # nor may a control token match as an ordinary piece
