@@ -66,7 +66,7 @@ def tiny_shares(monkeypatch):
     """New tokenizers cut even a small batch into many shares, for four threads."""
     monkeypatch.setattr("lodestar_torch.batch.job.LARGEST_SHARE", 50)
     monkeypatch.setattr("lodestar_torch.jit.threads.HANDING_OVER", 2)
-    monkeypatch.setattr("lodestar_torch.batch.pipeline.perf_counter_ns", lambda: -1)  # no breaks
+    monkeypatch.setattr("lodestar_torch.batch.job.perf_counter_ns", lambda: 0)  # no breaks
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
 
 

@@ -128,7 +128,7 @@ def test_fork_while_another_thread_is_in_its_first_call(monkeypatch):
 
 def test_how_many_threads_a_batch_gets(monkeypatch):
     tok, now = small(), [0]
-    monkeypatch.setattr(pipeline, "perf_counter_ns", lambda: now[0])
+    monkeypatch.setattr("lodestar_torch.batch.job.perf_counter_ns", lambda: now[0])
 
     def threads_for(rows, microseconds_later, most=8):
         monkeypatch.setattr(torch, "get_num_threads", lambda: most)
@@ -136,7 +136,7 @@ def test_how_many_threads_a_batch_gets(monkeypatch):
         tok(["hello " * 30] * rows)
         return tok._encoder.idle_jobs[-1].shares.team.size
 
-    assert threads_for(32, 0) == 1
+    assert threads_for(32, 1000) == 1
     assert threads_for(32, 20) == 2
     assert threads_for(32, 1000) == 1
     assert threads_for(2, 20) == 1

@@ -1,5 +1,6 @@
 """One call's working memory. It is lent for the call and then kept, so a call allocates little."""
 
+from time import perf_counter_ns
 from typing import Any, Protocol
 
 import torch
@@ -47,6 +48,7 @@ class Job:
         "filling",
         "longest",
         "packing",
+        "released_at",
         "request",
         "rows",
         "shares",
@@ -64,7 +66,7 @@ class Job:
 
     def __init__(self, encoder: Encoder) -> None:
         self.device_ids: torch.Tensor | None = None  # from the Triton matcher
-        self.total = 0
+        self.total = self.released_at = 0
         self.shares = Shares(
             team=new_team(),
             each=[new_share()],
@@ -93,6 +95,9 @@ class Job:
             shares.memo, shares.workspaces = memo, shares.workspaces + new
         return shares.workspaces
 
+    def idle_time(self) -> int:
+        return perf_counter_ns() - self.released_at
+
     def planned_rows(self) -> Int64s:
         """Of a batch that is one share, as those of the Triton matcher are."""
         return self.shares.each[0].plan.rows.view()
@@ -103,4 +108,5 @@ class Job:
             shrink(self.shares)
         idle, self.device_ids = self.encoder.idle_jobs, None
         del self.encoder
+        self.released_at = perf_counter_ns()
         idle.append(self)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from time import perf_counter_ns
 from typing import Any, NoReturn, Protocol
 
 import torch
@@ -58,7 +57,7 @@ def _borrow(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
 def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
     job, threads = _borrow(encoder, inputs, request), torch.get_num_threads()
     job.size = size = read_and_cut(
-        job.shares, request.layout, inputs.strings, inputs.rows, threads, perf_counter_ns()
+        job.shares, request.layout, inputs.strings, inputs.rows, threads, job.idle_time()
     )
     if size < 0:
         inputs.refuse(~size)

@@ -83,7 +83,7 @@ def take_word_bounds(shares: Shares, word_bounds: Int64s) -> None:
 
 @entry
 def read_and_cut(
-    shares: Shares, layout: Layout, strings: object, samples: int, threads: int, now: int
+    shares: Shares, layout: Layout, strings: object, samples: int, threads: int, idle_time: int
 ) -> int:
     """Gives each thread as many shares, of about equal work.
 
@@ -95,7 +95,7 @@ def read_and_cut(
     if size < 0:
         return size
     shares.layout, shares.done, cuts.size = layout, 0, 0
-    threads = min(threads, threads_worth_using(shares.team, work * shares.cost_per_char, now))
+    threads = min(threads, threads_worth_using(shares.team, work * shares.cost_per_char, idle_time))
     count = threads * (work * shares.cost_per_char // (threads * shares.largest_share) + 1)
     append(cuts, 0)
     if count > 1:

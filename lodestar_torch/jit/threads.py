@@ -22,8 +22,8 @@ MOST_THREADS = 16
 
 # Work is counted in units that take about a nanosecond.
 HANDING_OVER = 1200  # what it costs to involve one more helper that is awake
-_WORTH_WAKING = 1 << 18
-_SHORT_BREAK, _SLOWEST = 40_000, 4  # between calls; and how much longer than its work one may take
+_WORTH_WAKING = 1 << 16
+_SHORT_BREAK = 50_000  # nanoseconds
 _PAUSES, _WAKEFUL_ROUNDS = 64, 64
 
 # A caller moves a helper from IDLE or ASLEEP to RESERVED and OFFERED, and then from OFFERED or
@@ -53,7 +53,6 @@ class Team(Struct):
 
     size: int  # the most threads to use, the caller included
     handing_over: int
-    next_call_by: int  # the time up to which another call continues the streak
     helpers: list[_Helper]
     tasks: _Tasks
 
@@ -76,10 +75,9 @@ def new_team() -> Team:
 
 
 @inline
-def threads_worth_using(team: Team, work: int, now: int) -> int:
-    """`now` is a time in nanoseconds."""
-    in_streak, team.next_call_by = now < team.next_call_by, now + _SHORT_BREAK + _SLOWEST * work
-    if work < _WORTH_WAKING and not in_streak:
+def threads_worth_using(team: Team, work: int, idle_time: int) -> int:
+    """`idle_time` is how many nanoseconds ago the caller's last call ended."""
+    if work < _WORTH_WAKING and idle_time > _SHORT_BREAK:
         return 1
     # With n threads the work takes `work / n + n * handing_over`, which is least at this n.
     return max(1, min(int(math.sqrt(work / team.handing_over)), MOST_THREADS))
