@@ -58,6 +58,8 @@ def item_dtype(annotation: Any) -> Any:
 class Buffer(Generic[Item]):
     """A struct's growable array. Kernels use `reserve`, `append`, `items` and `clear` on it."""
 
+    _cells = memoryview(bytes(8)).cast("q")  # for `__del__`, if Ctrl-C comes before `__init__`
+
     def __init__(self, cells: memoryview, dtype: type[Item]) -> None:
         self._cells, self._dtype = cells, np.dtype(dtype)
 
