@@ -6,7 +6,7 @@ from ..jit.memory import Int32s, Int64s, Ints, Struct
 from ..jit.runs import copy_run, fill_run
 from ..jit.spans import items, part
 from ..jit.threads import run_tasks
-from .layout import FIRST_TEXT, PADDING, PER_TOKEN, SECOND_TEXT, TEMPLATE, Layout
+from .layout import FIRST_TEXT, PADDING, PER_TOKEN, SECOND_TEXT, TEMPLATE, Layout, template_size
 from .plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SAMPLE, SECOND_COUNT, SECOND_START
 from .shares import Shares, share_count
 
@@ -101,10 +101,7 @@ def _fill_share(filling: Filling, index: int, member: int) -> None:
     source = items(
         tokens.ids if values == IDS else tokens.offsets if values == OFFSETS else tokens.word_ids
     )
-    cells, size = (
-        TEMPLATE + layout.before + layout.between + layout.after,
-        len(filling.out) // filling.count,
-    )
+    cells, size = TEMPLATE + template_size(layout), len(filling.out) // filling.count
     at = share.first_position if width == RAGGED else share.first_row * width
     for i in range(filling.count):
         column = part(layout.columns, (filling.first + i) * cells, (filling.first + i + 1) * cells)
@@ -123,16 +120,19 @@ def fill_columns(
 
 
 @entry
-def fill_bounds(shares: Shares, bounds: Int64s, samples: Int64s) -> None:
-    """Where each row starts and ends when rows are not padded; and its sample, if there is room."""
-    layout, at, bounds[0] = shares.layout, 0, 0
-    template = layout.before + layout.between + layout.after
+def fill_bounds(shares: Shares, bounds: Int64s) -> None:
+    """Where each row starts and ends when rows are not padded."""
+    template, bounds[0] = template_size(shares.layout), 0
     for index in range(share_count(shares)):
-        rows = items(shares.each[index].plan.rows)
+        rows, at = items(shares.each[index].plan.rows), shares.each[index].first_row
         for row in range(0, len(rows), ROW_CELLS):
-            bounds[at + 1] = (
-                bounds[at] + template + rows[row + FIRST_COUNT] + rows[row + SECOND_COUNT]
-            )
-            if len(samples):
-                samples[at] = rows[row + SAMPLE]
-            at += 1
+            length = template + rows[row + FIRST_COUNT] + rows[row + SECOND_COUNT]
+            bounds[at + 1], at = bounds[at] + length, at + 1
+
+
+@entry
+def fill_samples(shares: Shares, samples: Int64s) -> None:
+    for index in range(share_count(shares)):
+        share = shares.each[index]
+        for r in range(share.plan.count):
+            samples[share.first_row + r] = items(share.plan.rows)[r * ROW_CELLS + SAMPLE]

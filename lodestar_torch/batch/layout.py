@@ -6,6 +6,7 @@ text and over the second, and its value at each of the template's tokens.
 
 from collections.abc import Sequence
 
+from ..jit.compile import inline
 from ..jit.memory import Int32s, Struct
 from ..vocab.template import Frame
 
@@ -33,6 +34,11 @@ class Layout(Struct):
     between: int
     after: int
     columns: Int32s
+
+
+@inline
+def template_size(layout: Layout) -> int:
+    return layout.before + layout.between + layout.after
 
 
 def describe_columns(names: Sequence[str], frame: Frame, padding_id: int) -> list[list[int]]:

@@ -7,7 +7,7 @@ import torch
 
 from ..jit.memory import Int64s, Ints
 from .batch import Alignment, Batch, Ragged
-from .fill import IDS, OFFSETS, RAGGED, WORD_IDS, fill_bounds, fill_columns
+from .fill import IDS, OFFSETS, RAGGED, WORD_IDS, fill_bounds, fill_columns, fill_samples
 from .job import Job
 from .pipeline import explaining_memory, too_many_positions
 from .route import CPU
@@ -15,7 +15,6 @@ from .route import CPU
 _LAZY_POSITIONS = 1 << 22
 _CALLERS_LINE = 5  # width_of, padded, the tokenizer's `_batch` and `__call__`, then the caller
 _INT64 = np.dtype(np.int64)
-_NO_SAMPLES = np.empty(0, _INT64)
 
 
 def width_of(job: Job) -> int:
@@ -93,13 +92,12 @@ def align(job: Job, shape: tuple[int, ...], width: int) -> Alignment:
 
 def row_bounds(job: Job) -> Int64s:
     """Of the rows laid end to end without padding."""
-    fill_bounds(job.shares, bounds := np.empty(job.rows + 1, _INT64), _NO_SAMPLES)
+    fill_bounds(job.shares, bounds := np.empty(job.rows + 1, _INT64))
     return bounds
 
 
 def row_samples(job: Job) -> Int64s:
-    samples = np.empty(job.rows, np.int64)
-    fill_bounds(job.shares, np.empty(job.rows + 1, _INT64), samples)
+    fill_samples(job.shares, samples := np.empty(job.rows, _INT64))
     return samples
 
 

@@ -31,8 +31,8 @@ class Packing(Struct):
 
 
 @kernel
-def _count_bytes(packing: Packing, size: int) -> None:
-    if fetch_add(packing.size, size) + size > MOST_BYTES:
+def _check_total(size: int) -> None:
+    if size > MOST_BYTES:
         raise ValueError("more than 2 GiB of text cannot be packed at once; use stream()")
 
 
@@ -40,7 +40,7 @@ def _count_bytes(packing: Packing, size: int) -> None:
 def _pack_share(packing: Packing, index: int, member: int) -> None:
     words, (first, last) = packing.shares.each[index].words, strings_of(packing.shares, index)
     pack_range(packing.rules, packing.shares.texts, words, first, last)
-    _count_bytes(packing, words.text.size)
+    _check_total(fetch_add(packing.size, words.text.size) + words.text.size)  # to refuse early
 
 
 @entry
@@ -61,16 +61,15 @@ def count_packed(packing: Packing) -> tuple[int, int, int]:
     """The bytes, words and texts of all the shares."""
     size = count = texts = 0
     clear(packing.firsts)
-    publish(packing.size, 0)
     for index in range(share_count(packing.shares)):
         words = packing.shares.each[index].words
         append(packing.firsts, size, count, texts)
-        _count_bytes(packing, words.text.size)
         size, count, texts = (
             size + words.text.size,
             count + words.starts.size,
             texts + words.text_ends.size,
         )
+    _check_total(size)
     return size, count, texts
 
 

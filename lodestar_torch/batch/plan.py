@@ -10,7 +10,7 @@ from ..jit.compile import inline, kernel
 from ..jit.memory import Buffer, Struct
 from ..jit.spans import append, clear, items
 from ..match.tokens import Tokens
-from .layout import LONGEST_FIRST, ONLY_FIRST, Layout
+from .layout import LONGEST_FIRST, ONLY_FIRST, Layout, template_size
 
 FIRST_START, FIRST_COUNT, SECOND_START, SECOND_COUNT, SAMPLE, ROW_CELLS = range(6)
 PLANNED, TOO_SHORT, STRIDE_TOO_LARGE, TOO_MANY_POSITIONS = range(4)
@@ -69,7 +69,7 @@ def start_plan(plan: Plan) -> None:
 def plan_rows(layout: Layout, tokens: Tokens, first_sample: int, plan: Plan) -> None:
     start_plan(plan)
     bounds, per_row = items(tokens.bounds), layout.texts_per_row
-    template = layout.before + layout.between + layout.after
+    template = template_size(layout)
     rows, total, longest, shortest = 0, 0, 0, plan.shortest
     for i in range((len(bounds) - 1) // per_row):
         first_start, second_start = bounds[i * per_row], bounds[i * per_row + 1]

@@ -16,7 +16,7 @@ from typing import cast
 import numpy as np
 
 from ..jit.atomics import fetch_add, finish_reads, finish_writes, publish, swap_if
-from ..jit.compile import inline, kernel
+from ..jit.compile import inline
 from ..jit.memory import Atomic, Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
 from ..jit.scalars import scramble, top_bits
 from ..jit.simd import KEY, either, load_key, same, store_key, without_last_byte
@@ -169,7 +169,7 @@ def recall(
     return 0, NO_SLOT
 
 
-@kernel
+@inline
 def _take_room(reader: Reader, cells: int) -> bool:
     memo = reader.memo
     if not reader.words_left:
@@ -202,9 +202,7 @@ def remember(
     cells = 0 if size < KEY and count <= SLOT_IDS else _word_cells(size) + count + -count % SLOT_IDS
     if slot == NO_SLOT:
         return
-    if (not reader.words_left or reader.log_at + cells > reader.log_stop) and not _take_room(
-        reader, cells
-    ):
+    if not _take_room(reader, cells):
         publish(memo.is_full, 1)
         return
     if not swap_if(part(slots, value, value + 1), _EMPTY, 0):

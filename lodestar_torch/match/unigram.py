@@ -5,7 +5,7 @@ from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Bytes, Chars
 from ..jit.simd import BLOCK
 from ..jit.spans import append, as_chars, clear, items, part
-from ..text.charsmap import Normalized, normalize, put_char
+from ..text.charsmap import normalize, put_char
 from ..text.normalize import SPACE
 from ..text.read import (
     CHARS_PER_WORD,
@@ -17,9 +17,9 @@ from ..text.read import (
     word_limit,
 )
 from ..text.scan import NOT_FOUND, find_token, reported_span, with_stripped_spaces
-from ..text.words import MOST_BYTES
+from ..text.words import check_size
 from .tokens import Tokens, start_tokens
-from .unigram_words import Model, Workspace, add_token, match_words, restart
+from .unigram_words import Workspace, add_token, match_words, restart
 from .viterbi import shrink
 
 NEVER, IF_MISSING, ALWAYS = range(3)  # when a text gets a leading space
@@ -36,9 +36,9 @@ def _without_trailing_spaces(text: Bytes, begin: int, end: int) -> int:
 
 
 @kernel
-def _match_from(model: Model, work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+def _match_from(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
     """Like `match_words`, but gives a text its leading space, in the byte before `begin`."""
-    text, wanted = items(work.normalized.text), model.leading_space
+    text, wanted = items(work.normalized.text), work.model.leading_space
     if begin >= end:
         return
     before = text[begin - 1]
@@ -48,7 +48,7 @@ def _match_from(model: Model, work: Workspace, begin: int, end: int, tokens: Tok
         if work.normalized.aligned:
             spans = items(work.normalized.spans)
             spans[2 * begin - 2], spans[2 * begin - 1] = spans[2 * begin], spans[2 * begin + 1]
-    match_words(model, work, begin - adds, end, tokens)
+    match_words(work, begin - adds, end, tokens)
     items(work.normalized.text)[begin - 1], work.at_start = before, False
 
 
@@ -61,9 +61,13 @@ def _add_whole_token(work: Workspace, tokens: Tokens, token_id: int, begin: int,
 
 
 @kernel
-def _match_all(model: Model, work: Workspace, tokens: Tokens) -> None:
+def _match_all(work: Workspace, tokens: Tokens) -> None:
     """Matches all the normalized text, around any added tokens in it, and empties it."""
-    out, scanner, collapses = work.normalized, model.normalized_tokens, model.charsmap.collapses
+    out, scanner, collapses = (
+        work.normalized,
+        work.model.normalized_tokens,
+        work.model.charsmap.collapses,
+    )
     size, position, scanned = out.text.size - _SPARE, 0, 0
     while True:
         text = part(items(out.text), _SPARE, _SPARE + size)
@@ -77,7 +81,7 @@ def _match_all(model: Model, work: Workspace, tokens: Tokens) -> None:
         if collapses:
             first += 0 < first < last and text[first] == SPACE
             last = _without_trailing_spaces(text, first, last)
-        _match_from(model, work, _SPARE + first, _SPARE + last, tokens)
+        _match_from(work, _SPARE + first, _SPARE + last, tokens)
         if token == NOT_FOUND:
             break
         position = stop
@@ -87,18 +91,19 @@ def _match_all(model: Model, work: Workspace, tokens: Tokens) -> None:
                 items(out.spans)[2 * (_SPARE + stop) - 1],
             )
         _add_whole_token(work, tokens, scanner.ids[token], start, stop)
-    _empty(model, out)
+    _empty(work)
 
 
 @kernel
-def _empty(model: Model, out: Normalized) -> None:
+def _empty(work: Workspace) -> None:
+    out = work.normalized
     clear(out.text, out.spans)
     put_char(out, 0, 0, 0)
-    out.after_space = model.charsmap.collapses
+    out.after_space = work.model.charsmap.collapses
 
 
 @kernel
-def _match_whole_words(model: Model, work: Workspace, new_from: int, tokens: Tokens) -> None:
+def _match_whole_words(work: Workspace, new_from: int, tokens: Tokens) -> None:
     """Matches the normalized text but for its last word, which may go on, and keeps only that."""
     out = work.normalized
     text, cut = items(out.text), out.text.size - 1
@@ -106,7 +111,7 @@ def _match_whole_words(model: Model, work: Workspace, new_from: int, tokens: Tok
         cut -= 1
     if cut < max(new_from, _SPARE + 1):
         return
-    _match_from(model, work, _SPARE, cut, tokens)
+    _match_from(work, _SPARE, cut, tokens)
     text, spans, left = items(out.text), items(out.spans), out.text.size - cut
     for i in range(left):
         text[_SPARE + i] = text[cut + i]
@@ -116,12 +121,12 @@ def _match_whole_words(model: Model, work: Workspace, new_from: int, tokens: Tok
 
 
 @kernel
-def _encode_text(model: Model, work: Workspace, text: Chars, limit: int, tokens: Tokens) -> None:
+def _encode_text(work: Workspace, text: Chars, limit: int, tokens: Tokens) -> None:
     """Stops once there are more than `limit` tokens."""
-    out, scanner, enough = work.normalized, model.raw_tokens, tokens.ids.size + limit
-    in_stretches = model.splits and not len(model.normalized_tokens.nodes)
+    out, scanner, enough = work.normalized, work.model.raw_tokens, tokens.ids.size + limit
+    in_stretches = work.model.splits and not len(work.model.normalized_tokens.nodes)
     position = scanned = last_token_end = tokens.next_word_id = 0
-    _empty(model, out)
+    _empty(work)
     restart(work, tokens)
     while tokens.ids.size <= enough:
         stretch = min(_STRETCH, (enough - tokens.ids.size) * CHARS_PER_WORD + BLOCK)
@@ -132,24 +137,21 @@ def _encode_text(model: Model, work: Workspace, text: Chars, limit: int, tokens:
         if token != NOT_FOUND:
             start, stop = with_stripped_spaces(scanner, token, text, start, scanned, last_token_end)
         visible = part(text, 0, len(text) if token == NOT_FOUND else start)
-        position = max(stop, normalize(model.charsmap, visible, position, start, out))
-        if out.text.size > MOST_BYTES:
-            raise ValueError(
-                "more than 2 GiB of text could not be split at once; pass shorter texts"
-            )
+        position = max(stop, normalize(work.model.charsmap, visible, position, start, out))
+        check_size(out.text.size)
         if token != NOT_FOUND or position == len(text):
             vanished = work.at_start and out.text.size == _SPARE and start > last_token_end
-            if vanished and model.leading_space == ALWAYS:  # even such a text gets its space
+            if vanished and work.model.leading_space == ALWAYS:  # even such a text gets its space
                 put_char(out, SPACE, last_token_end, start)
                 work.at_start = False
-            _match_all(model, work, tokens)
+            _match_all(work, tokens)
             if token == NOT_FOUND:
                 return
             begin, end = reported_span(scanner, text, start, stop)
             _add_whole_token(work, tokens, scanner.ids[token], begin, end)
             last_token_end = stop
         elif in_stretches:
-            _match_whole_words(model, work, new_from, tokens)
+            _match_whole_words(work, new_from, tokens)
 
 
 @kernel
@@ -159,7 +161,7 @@ def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens
     for index in range(first, last):
         prefetch_text(texts, index + TEXTS_AHEAD, last)
         limit = NO_LIMIT if texts.from_end else word_limit(texts, index)
-        _encode_text(work.model, work, text_at(texts, index), limit, tokens)
+        _encode_text(work, text_at(texts, index), limit, tokens)
         append(tokens.bounds, tokens.ids.size)
     shrink(work.lattice)
     clear(

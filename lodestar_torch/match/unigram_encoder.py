@@ -14,6 +14,7 @@ from ..text.read import Texts, read_whole
 from ..text.scan import make_scanner, patterns_of
 from ..vocab.added import AddedToken
 from ..vocab.sentencepiece import (
+    BYTE_PIECES,
     MATCHABLE,
     SPACE_SYMBOL,
     SentencePieceNormalization,
@@ -54,7 +55,7 @@ class UnigramPieces:
             if kind in MATCHABLE and " " not in piece and i not in found_whole
         }
         self.byte_ids = (
-            [chosen.pop(b"<0x%02X>" % byte) for byte in range(256)]
+            [chosen.pop(piece.encode()) for piece in BYTE_PIECES]
             if SentencePieceType.BYTE in types
             else []
         )
@@ -109,7 +110,7 @@ class UnigramEncoder:
         self._normalization = normalization
         self._charsmap = make_charsmap(normalization, pieces.protected)
         raw, normalized = patterns_of(added, functools.partial(normalize_str, self._charsmap))
-        self._model = Model(
+        model = Model(
             charsmap=self._charsmap,
             raw_tokens=make_scanner(raw, reads_utf8=False, find_special=find_special, trim=trim),
             normalized_tokens=make_scanner(
@@ -120,8 +121,8 @@ class UnigramEncoder:
             unknown_id=pieces.unknown_id,
             byte_ids=pieces.byte_ids,
         )
-        self.memo = MemoKeeper(functools.partial(_warm_up, self._model, pieces))
-        self.workspace = functools.partial(_workspace, self._model, pieces)
+        self.memo = MemoKeeper(functools.partial(_warm_up, model, pieces))
+        self.workspace = functools.partial(_workspace, model, pieces)
         self.idle_jobs: list[Any] = []
 
     @lazy

@@ -54,7 +54,7 @@ def add_token(work: Workspace, tokens: Tokens, token_id: int, begin: int, end: i
 
 
 @kernel
-def _add_path(model: Model, work: Workspace, text: Bytes, at: int, tokens: Tokens) -> None:
+def _add_path(work: Workspace, text: Bytes, at: int, tokens: Tokens) -> None:
     """Appends the lattice's path through the word that starts at `text[at]`."""
     spans, begin, end = items(work.normalized.spans), 0, 0
     for i in range(work.lattice.path.size):
@@ -62,17 +62,17 @@ def _add_path(model: Model, work: Workspace, text: Bytes, at: int, tokens: Token
         start, stop = at + start, at + stop
         if work.normalized.aligned:  # as in transformers, a word's space stands on its first letter
             first = start + (
-                text[start] == SPACE and start + 1 < len(text) and model.charsmap.collapses
+                text[start] == SPACE and start + 1 < len(text) and work.model.charsmap.collapses
             )
             begin, end = spans[2 * first], spans[2 * max(first, stop - 1) + 1]
         if piece != UNKNOWN:
             add_token(work, tokens, piece, begin, end)
-        elif len(model.byte_ids):
+        elif len(work.model.byte_ids):
             for k in range(3 if text[start] == SPACE else stop - start):
                 byte = _SYMBOL_UTF8 >> 8 * k & 0xFF if text[start] == SPACE else text[start + k]
-                add_token(work, tokens, model.byte_ids[byte], begin, end)
+                add_token(work, tokens, work.model.byte_ids[byte], begin, end)
         elif not work.after_unknown:
-            add_token(work, tokens, model.unknown_id, begin, end)
+            add_token(work, tokens, work.model.unknown_id, begin, end)
         elif work.normalized.aligned:
             items(tokens.offsets)[tokens.offsets.size - 1] = end
         work.after_unknown = piece == UNKNOWN
@@ -103,7 +103,7 @@ def _add_up(work: Workspace, tokens: Tokens) -> float:
 
 @kernel
 def _match_word(
-    model: Model, work: Workspace, text: Bytes, w: int, start: int, stop: int, tokens: Tokens
+    work: Workspace, text: Bytes, w: int, start: int, stop: int, tokens: Tokens
 ) -> None:
     """Any word: from the memo if its bound allows, and else by Viterbi."""
     at, ids = tokens.ids.size, reserve(tokens.ids, memos.LONGEST_WORD + 1 + SLOT_IDS)
@@ -116,7 +116,7 @@ def _match_word(
         return
     before = work.total[0]
     work.total[0], bound = best_path(work.lattice, part(text, start, stop), before)
-    _add_path(model, work, text, start, tokens)
+    _add_path(work, text, start, tokens)
     work.added_up = tokens.ids.size
     if abs(before) < bound:
         ids, count = reserve(tokens.ids, 1 + SLOT_IDS), tokens.ids.size - at
@@ -131,10 +131,10 @@ def _most_total(work: Workspace, count: int) -> int:
 
 
 @kernel
-def match_words(model: Model, work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+def match_words(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
     """Appends the tokens of some whole words of the normalized text."""
     text, aligned = reserve(work.normalized.text, SLACK), work.normalized.aligned
-    edges, slots = _find_words(work, model.splits, text, begin, end), work.reader.memo.slots
+    edges, slots = _find_words(work, work.model.splits, text, begin, end), work.reader.memo.slots
     words, w = len(edges) - 1, 0
     keys, homes = memos.find_homes(
         work.reader, text, part(edges, 0, words), part(edges, 1, words + 1)
@@ -150,7 +150,7 @@ def match_words(model: Model, work: Workspace, begin: int, end: int, tokens: Tok
         work.after_unknown &= at == tokens.ids.size
         tokens.ids.size = at
         if w < words:
-            _match_word(model, work, part(text, 0, end), w, edges[w], edges[w + 1], tokens)
+            _match_word(work, part(text, 0, end), w, edges[w], edges[w + 1], tokens)
             w += 1
 
 

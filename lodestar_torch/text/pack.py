@@ -14,7 +14,7 @@ from .read import CHARS_PER_WORD, NO_LIMIT, TEXTS_AHEAD, Texts, prefetch_text, t
 from .rules import Rules
 from .scan import MARKER_SIZE, NOT_FOUND, Scanner, find_token, reported_span, with_stripped_spaces
 from .split import split_bert, split_by_class
-from .words import MOST_BYTES, SLACK, Words
+from .words import SLACK, Words, check_size
 
 STRETCH = 1 << 13  # characters
 
@@ -41,10 +41,7 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
         room = len(chars) * MOST_BYTES_PER_CHAR + BLOCK + SLACK
         out, origins = reserve(words.text, room), reserve(words.origins, room if aligned else 0)
         end = normalize(rules.normalizer, chars, out, end, origins, first_origin + first)
-        if end > MOST_BYTES:
-            raise ValueError(
-                "more than 2 GiB of text could not be split at once; pass shorter texts"
-            )
+        check_size(end)
         words.text.size, words.origins.size = end, end if aligned else 0
 
     scanner, size = rules.normalized_tokens, end - begin

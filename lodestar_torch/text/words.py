@@ -10,13 +10,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..jit.compile import entry
+from ..jit.compile import entry, inline
 from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
 from ..jit.simd import BLOCK
 from ..jit.spans import assign
 
 MOST_BYTES = (1 << 31) - 2 * BLOCK  # positions are int32
 SLACK = BLOCK  # bytes after the text that kernels may read
+
+
+@inline
+def check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise ValueError("more than 2 GiB of text could not be split at once; pass shorter texts")
 
 
 class Words(Struct):

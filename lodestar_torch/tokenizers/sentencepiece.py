@@ -13,6 +13,7 @@ from ..match.unigram_encoder import UnigramEncoder, UnigramPieces
 from ..vocab.checkpoint import Checkpoint, HubOptions
 from ..vocab.files import LoadLimits, Source, name_of, read_bytes
 from ..vocab.sentencepiece import (
+    BYTE_PIECES,
     SPACE_SYMBOL,
     SentencePieceNormalization,
     SentencePieceType,
@@ -139,8 +140,9 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
             [token.replace(SPACE_SYMBOL, to).encode() for token in tokens] for to in (space, " ")
         )
         if SentencePieceType.BYTE in self.vocabulary.types:
-            as_bytes = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
-            first, later = (list(map(as_bytes.get, tokens, spelled)) for spelled in (first, later))
+            first, later = (
+                list(map(BYTE_PIECES.get, tokens, spelled)) for spelled in (first, later)
+            )
         return first, later
 
     def _continues_word(self, piece: str) -> bool:

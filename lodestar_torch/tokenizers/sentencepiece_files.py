@@ -9,6 +9,7 @@ from ..vocab.added import AddedToken
 from ..vocab.checkpoint import GENERIC_CLASS, Checkpoint
 from ..vocab.files import read_bytes
 from ..vocab.sentencepiece import (
+    BYTE_PIECES,
     SPACE_SYMBOL,
     SentencePieceNormalization,
     SentencePieceVocabulary,
@@ -17,7 +18,7 @@ from ..vocab.sentencepiece import (
 )
 from ..vocab.sentencepiece import SentencePieceType as Type
 from ..vocab.template import Template
-from .sentencepiece_spec import BYTE_PIECES, frames, make_spec
+from .sentencepiece_spec import frames, make_spec
 from .spec import SentencePieceSpec, read_shared
 
 MODEL_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from ..batch.request import RowSettings
 from ..vocab.added import AddedToken
 from ..vocab.sentencepiece import (
+    BYTE_PIECES,
     SentencePieceNormalization,
     SentencePieceVocabulary,
 )
 from ..vocab.sentencepiece import SentencePieceType as Type
 from ..vocab.template import Frame, Slot, Template
 from .spec import SentencePieceSpec
-
-BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 
 
 def _check(vocabulary: SentencePieceVocabulary) -> None:
@@ -44,7 +43,7 @@ def _check(vocabulary: SentencePieceVocabulary) -> None:
     byte_pieces = {
         piece.piece for piece, kind in zip(pieces, types, strict=True) if kind == Type.BYTE
     }
-    if byte_pieces and byte_pieces != BYTE_PIECES:
+    if byte_pieces and byte_pieces != BYTE_PIECES.keys():
         raise ValueError(
             "byte fallback needs all of the pieces <0x00> to <0xFF>, and no other BYTE"
         )

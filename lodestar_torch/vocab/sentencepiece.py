@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from .files import LoadLimits
 
 SPACE_SYMBOL = "▁"
+BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
 
 
 class SentencePiece(NamedTuple):
