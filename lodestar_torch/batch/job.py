@@ -25,6 +25,7 @@ _LARGE = 1 << 18  # characters and tokens: such a batch may leave buffers to shr
 class Encoder(Protocol):
     """The part that differs between kinds of model: strings to tokens."""
 
+    id_count: int  # Every id that it gives is below this.
     most_tokens_per_char: int
     cost_per_char: int  # relative to WordPiece's
     idle_jobs: list[Any]

@@ -20,6 +20,7 @@ class WordPieceEncoder:
 
     def __init__(self, stage: TextStage, pieces: Pieces, memo: MemoKeeper) -> None:
         self.stage, self.pieces, self.memo = stage, pieces, memo
+        self.id_count = len(pieces.sizes)
         self.normalize, self.rewrites_text = stage.normalize, stage.callback is not None
         self.idle_jobs: list[Any] = []
 

@@ -108,6 +108,7 @@ class UnigramEncoder:
         trim: bool,
     ) -> None:
         self._normalization = normalization
+        self.id_count = max(len(pieces.scores), max(added, default=0) + 1)
         self._charsmap = make_charsmap(normalization, pieces.protected)
         raw, normalized = patterns_of(added, functools.partial(normalize_str, self._charsmap))
         model = Model(
