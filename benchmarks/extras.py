@@ -4,6 +4,8 @@ python benchmarks/extras.py CORPUS_FOLDER [--write] [TABLE ...]
 """
 
 import argparse
+import contextlib
+import functools
 import multiprocessing
 import os
 import re
@@ -12,22 +14,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
+import numpy as np
 import torch
 from libraries import LIBRARIES, model_folder
 from report import number, publish, table
-from workloads import MULTILINGUAL, UNCASED, XLM_R, read_rows
+from workloads import MINI_LM, MULTILINGUAL, UNCASED, XLM_R, new_texts, read_rows
 
 import lodestar_torch as lt
-from lodestar_torch.batch.pipeline import pack_words
+from lodestar_torch.batch.devices import CPU
+from lodestar_torch.batch.pipeline import always_triton
+from lodestar_torch.check import seconds_per_call
 from lodestar_torch.text.inputs import SINGLES, gather
 
-MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 MEMORY_CAP, SECONDS_CAP = 300 << 20, 30
 FIRST_BATCH = """
 import sys, time, torch
@@ -91,31 +95,49 @@ def loading(_: Path) -> str:
     return table(["Milliseconds to load and encode one text", *names], rows)
 
 
+@contextlib.contextmanager
+def without_launches() -> Iterator[None]:
+    """Leaves only the host's part of the Triton route. Every text seems to have 50 tokens."""
+    from lodestar_torch.batch.triton_fill import fill_rows
+    from lodestar_torch.match.triton_kernels import gather_pieces, match_words
+
+    counts = np.arange(1 << 20, dtype=np.int32) * 50
+
+    def skip(*arguments: Any, **_: Any) -> None:
+        pass
+
+    def report(*arguments: Any, **_: Any) -> None:
+        reported = arguments[4].numpy()
+        reported[:] = counts[: len(reported)]
+
+    with (
+        patch.object(match_words, "run", skip),
+        patch.object(gather_pieces, "run", report),
+        patch.object(fill_rows, "run", skip),
+    ):
+        yield
+
+
 def threads(corpus: Path) -> str:
-    tok, default, rows = (
-        lt.BertTokenizer.from_pretrained(UNCASED, device="cpu"),
-        torch.get_num_threads(),
-        [],
-    )
-    texts = texts_of(corpus, "books")
-    batches, size = (
-        [texts[i : i + 4096] for i in range(0, len(texts), 4096)],
-        sum(len(text.encode()) for text in texts) / 1e6,
-    )
-    request = tok._request(SINGLES)
+    tok, default = lt.BertTokenizer.from_pretrained(UNCASED, device="cpu"), torch.get_num_threads()
+    request, route = tok._request(SINGLES, max_length=128), always_triton(CPU)
     jobs = {
-        "The call": lambda batch: tok(batch, max_length=128),
-        "The host's share of the CUDA path": lambda batch: pack_words(
-            tok._encoder, gather(batch), request
-        ),
+        "The call": functools.partial(tok, max_length=128),
+        "The Triton route's host": lambda texts: tok._batch(gather(texts), request, route),
     }
+    counts, rows = [count for count in (1, 2, 4, 8, 16) if count <= default], []
     for label, job in jobs.items():
-        speeds = []
-        for count in (1, default):
-            torch.set_num_threads(count)
-            speeds.append(size / seconds(lambda job=job: deque(map(job, batches), 0), 21))
-        rows.append([label, *map(number, speeds), f"{speeds[1] / speeds[0]:.2f}x"])
-    return table(["books × 4,096, repeated, MB/s", "1 thread", f"{default} threads", "Gain"], rows)
+        for size in (32, 256, 4096, 65_536):
+            texts = new_texts(corpus, "news", size)
+            megabytes = sum(len(text.encode()) for text in texts) / 1e6
+            rows.append([f"{label}, news × {size:,}"])
+            for count in counts:
+                torch.set_num_threads(count)
+                with without_launches():
+                    times = seconds_per_call({label: functools.partial(job, texts)}, on_gpu=False)
+                rows[-1].append(number(megabytes / times[label]))
+    torch.set_num_threads(default)
+    return table(["Repeated, MB/s, by threads", *map(str, counts)], rows)
 
 
 def memory_status(name: str) -> int:

@@ -156,20 +156,27 @@ class Lodestar(CalledLikeTransformers):
         return self.tok(texts, max_length=self.length, device="cuda")
 
 
-class LodestarCopying(Library):
-    """Our CPU matcher, with the result copied to the GPU."""
+class LodestarCpuMatcher(Library):
+    """One matcher for every batch, whatever its size."""
 
-    package = "lodestar_torch"
+    package, matcher = "lodestar_torch", "cpu"
 
     def load(self, model: str) -> None:
         import lodestar_torch as lt
 
         if self.is_unigram or not torch.cuda.is_available():
             raise NotImplementedError
-        self.tok = lt.BertTokenizer.from_pretrained(model_folder(model), matcher="cpu")
+        self.tok = lt.BertTokenizer.from_pretrained(model_folder(model), matcher=self.matcher)
 
     def cuda(self, texts: Texts) -> Any:
-        return self.tok(texts, max_length=self.length)
+        batch = self.tok(texts, max_length=self.length)
+        if batch.matcher != self.matcher:
+            raise RuntimeError(f"the {batch.matcher} matcher ran in place of {self.matcher}")
+        return batch
+
+
+class LodestarTriton(LodestarCpuMatcher):
+    matcher = "triton"
 
 
 class Transformers(CalledLikeTransformers):
@@ -207,6 +214,9 @@ class Transformers(CalledLikeTransformers):
 
     def decode(self, rows: Any) -> Any:
         return self.tok.batch_decode(rows, skip_special_tokens=True)
+
+    def cuda(self, texts: Texts) -> Any:
+        return uploaded(self.padded(texts))
 
 
 class Nanotoken(Library):
@@ -360,7 +370,8 @@ class SentencePiece(Library):
 OURS, ORACLE = "lodestar_torch", "transformers"
 LIBRARIES: dict[str, type[Library]] = {
     OURS: Lodestar,
-    "lodestar_torch, CPU matcher": LodestarCopying,
+    "lodestar_torch, CPU matcher": LodestarCpuMatcher,
+    "lodestar_torch, Triton": LodestarTriton,
     "nanotoken": Nanotoken,
     "tokie": Tokie,
     "tokenizers 1.0": Tokenizers1,

@@ -80,7 +80,7 @@ def main() -> None:
 
     context, pipes, versions, connections = multiprocessing.get_context("spawn"), {}, {}, []
     try:
-        for name, kind in LIBRARIES.items():
+        for name in LIBRARIES:
             ours, theirs = context.Pipe()
             path = arguments.tokenizers1 if name == "tokenizers 1.0" else None
             context.Process(
@@ -88,6 +88,7 @@ def main() -> None:
             ).start()
             theirs.close()
             connections.append(ours)
+        for (name, kind), ours in zip(LIBRARIES.items(), connections, strict=True):
             if version := ours.recv():
                 pipes[name], versions[f"{kind.package} {version}"] = ours, None
         setup = f"{machine()}. {', '.join(versions)}."

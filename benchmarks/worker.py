@@ -64,6 +64,8 @@ def seconds(work: Callable[[], Any], on_gpu: bool) -> float:
 
 def trial(kind: type[Library], corpus: Path, workload: Workload) -> tuple[float, float, Any] | None:
     """MB/s on fresh and on repeated text, with a new tokenizer; and some ids to check."""
+    if workload.job == "cuda" and not hasattr(kind, "cuda"):
+        return None
     try:
         library = kind(workload.model, workload.max_length)
     except NotImplementedError:

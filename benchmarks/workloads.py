@@ -11,8 +11,11 @@ from typing import Any
 
 UNCASED, MULTILINGUAL = "google-bert/bert-base-uncased", "google-bert/bert-base-multilingual-cased"
 XLM_R, T5 = "FacebookAI/xlm-roberta-base", "google-t5/t5-small"
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 WARM_UP = "ewt"  # the workloads that time these texts warm up on news
+MOST_DISTINCT_ROWS = 7600  # of news
 SIZES = (1, 32, 256, 65_536)
+CUDA_SIZES = (1, 32, 256, 1024, 4096, 16_384, 65_536, 262_144)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ TABLES = {
         Workload("ragged", "xquad", 64, 512, XLM_R),
         Workload("ragged", "news", 256, 512, T5),
     ],
-    "cuda": [Workload("cuda", "news", rows) for rows in (32, 256, 1024, 4096, 65_536)],
+    "cuda": [Workload("cuda", "news", rows) for rows in CUDA_SIZES],
 }
 
 
@@ -113,12 +116,18 @@ def read_rows(corpus: Path, name: str) -> list[dict[str, Any]]:
     return [row for row in rows if not language or row["lang"].startswith(language)]
 
 
+def new_texts(corpus: Path, name: str, count: int) -> list[str]:
+    """That many texts, each a new object. They repeat if the file is too short."""
+    rows = read_rows(corpus, name)
+    return [rows[i % len(rows)]["text"].encode().decode() for i in range(count)]
+
+
 def batches_of(
     corpus: Path, workload: Workload, name: str, most_bytes: float
 ) -> tuple[list[Any], int]:
     """Batches of new string objects, which nothing has cached anything in, and their UTF-8 size."""
     rows = read_rows(corpus, name)
-    if workload.rows == SIZES[-1]:  # no file is this long, so here even the first pass repeats
+    if workload.rows > MOST_DISTINCT_ROWS:  # so here even the first pass repeats
         rows = (rows * (workload.rows // len(rows) + 1))[: workload.rows]
     samples, size = [], 0
     for i, row in enumerate(rows):

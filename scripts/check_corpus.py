@@ -1,6 +1,6 @@
 """Compares every text of a corpus with transformers, for each model that the package must load.
 
-    python scripts/check_corpus.py CORPUS_FOLDER [--matcher triton] [--rows N] [MODEL ...]
+    python scripts/check_corpus.py CORPUS_FOLDER [--matcher M] [--device D] [--rows N] [MODEL ...]
 
 The folder holds gzipped JSON Lines files whose rows have `text`, and perhaps `words` or `qas`.
 """
@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import sentencepiece
 import transformers
 from huggingface_hub import hf_hub_download
@@ -57,14 +58,15 @@ def calls(rows: list[dict[str, Any]]) -> Iterator[tuple[list[Any], dict[str, Any
         )
 
 
+def is_same(tensor: Any, rows: list[Any]) -> bool:
+    return np.array_equal(tensor.cpu().numpy(), np.array(rows))
+
+
 def wordpiece_differences(tok: Any, oracle: Any, rows: list[dict[str, Any]]) -> int:
     wrong = 0
     for arguments, keywords in calls(rows):
-        ours, theirs = (
-            tok(*arguments, **keywords),
-            oracle(*arguments, padding=True, return_tensors="np", **keywords),
-        )
-        wrong += sum(tensor.tolist() != theirs[name].tolist() for name, tensor in ours.items())
+        ours, theirs = tok(*arguments, **keywords), oracle(*arguments, padding=True, **keywords)
+        wrong += sum(not is_same(tensor, theirs[name]) for name, tensor in ours.items())
         if ours.alignment is not None:
             wrong += sum(ours.word_ids(i) != theirs.word_ids(i) for i in range(len(ours.input_ids)))
         for i, sample in enumerate(ours.get("overflow_to_sample_mapping", ())):
@@ -87,6 +89,7 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("models", nargs="*", default=[*WORDPIECE, *UNIGRAM])
     parser.add_argument("--matcher", default="auto")
+    parser.add_argument("--device")
     parser.add_argument("--rows", type=int, help="only so many of each file")
     arguments = parser.parse_intermixed_args()
     warnings.simplefilter("ignore")
@@ -99,7 +102,7 @@ def main() -> None:
     for model in arguments.models:
         oracle = transformers.AutoTokenizer.from_pretrained(model)
         if model in UNIGRAM:
-            tok = lt.SentencePieceTokenizer.from_pretrained(model)
+            tok = lt.SentencePieceTokenizer.from_pretrained(model, device=arguments.device)
             judge = sentencepiece.SentencePieceProcessor(hf_hub_download(model, UNIGRAM[model]))
             counts = {
                 name: unigram_differences(tok, oracle, judge, [row["text"] for row in rows])
@@ -111,7 +114,12 @@ def main() -> None:
                 f"{ {n: c[1] for n, c in counts.items()} }"
             )
         else:
-            tok, note = lt.BertTokenizer.from_pretrained(model, matcher=arguments.matcher), ""
+            tok, note = (
+                lt.BertTokenizer.from_pretrained(
+                    model, matcher=arguments.matcher, device=arguments.device
+                ),
+                "",
+            )
             wrong = {
                 name: sum(
                     wordpiece_differences(tok, oracle, rows[i : i + BATCH])

@@ -24,47 +24,63 @@ settings.register_profile(
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+MATCHERS_RUN = pytest.StashKey()
+
+
 @pytest.fixture(params=["cpu", "triton"])
 def where(request, monkeypatch):
     """Keywords that choose a matcher. The test fails unless that matcher, and it alone, ran."""
-    from lodestar_torch.batch import pipeline
+    from lodestar_torch.batch import pipeline, probe
 
     ran = set()
 
-    def watch(owner, method, name):
-        original = getattr(owner, method)
+    def watch(kernel, name):
+        original = kernel.run
 
         def watched(*args, **kwargs):
             ran.add(name)
             return original(*args, **kwargs)
 
-        monkeypatch.setattr(owner, method, watched)
+        monkeypatch.setattr(kernel, "run", watched)
 
     def plan(job, *args, original=pipeline._encode):
         if job.device_ids is None:
             ran.add("cpu")
         return original(job, *args)
 
-    monkeypatch.setattr(pipeline, "_encode", plan)
-    if request.param == "cpu":
-        yield {"matcher": "cpu", "device": "cpu"}
-        assert ran == {"cpu"}
-        return
-    pytest.importorskip("triton")
-    from lodestar_torch.batch import triton_fill
-    from lodestar_torch.match import triton_kernels
+    if request.param == "triton":
+        pytest.importorskip("triton")
+        from lodestar_torch.batch import triton_fill
+        from lodestar_torch.match import triton_kernels
 
-    watch(triton_kernels.match_words, "run", "match")
-    watch(triton_kernels.gather_pieces, "run", "gather")
-    watch(triton_fill.fill_rows, "run", "fill")
-    yield {"matcher": "triton", "device": TRITON_DEVICE}
-    assert ran == {"match", "gather", "fill"}
+        # The probe runs both matchers, so it must be over before the watching starts.
+        assert probe.triton_failure(torch.empty(0, device=TRITON_DEVICE).device) is None
+        watch(triton_kernels.match_words, "match")
+        watch(triton_kernels.gather_pieces, "gather")
+        watch(triton_fill.fill_rows, "fill")
+        expected, device = {"match", "gather", "fill"}, TRITON_DEVICE
+    else:
+        expected, device = {"cpu"}, "cpu"
+    monkeypatch.setattr(pipeline, "_encode", plan)
+    request.node.stash[MATCHERS_RUN] = ran, expected
+    return {"matcher": request.param, "device": device}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Checks what `where` saw, but only after a test that has neither failed nor been skipped."""
+    result = yield
+    if MATCHERS_RUN in item.stash:
+        ran, expected = item.stash[MATCHERS_RUN]
+        assert ran == expected
+    return result
 
 
 @pytest.fixture
 def tiny_shares(monkeypatch):
     """New tokenizers cut even a small batch into many shares, for four threads."""
     monkeypatch.setattr("lodestar_torch.batch.job.LARGEST_SHARE", 50)
+    monkeypatch.setattr("lodestar_torch.batch.job.HELPERS_CAN_LOCATE", True)
     monkeypatch.setattr("lodestar_torch.jit.threads.HANDING_OVER", 2)
     monkeypatch.setattr("lodestar_torch.batch.job.perf_counter_ns", lambda: 0)  # no breaks
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)

@@ -13,7 +13,7 @@ from support import small
 from test_sentencepiece import create, trained
 
 from lodestar_torch.batch import output, pipeline
-from lodestar_torch.batch.route import CPU
+from lodestar_torch.batch.devices import CPU
 from lodestar_torch.jit.compile import entry
 from lodestar_torch.jit.memory import Bytes
 from lodestar_torch.jit.spans import load8
@@ -43,7 +43,7 @@ def test_text_that_ends_at_a_guard_page(unit):
             text = (unit * 99)[:size]
             expected, request = tok.encode_to_ids(text), tok._request(SINGLES)
             for at_end in (False, True):
-                job = pipeline._read(tok._encoder, inputs := gather(text), request)
+                job = pipeline._read(tok._encoder, inputs := gather(text), request, 1)
                 row = job.shares.texts.table.view()
                 data = ctypes.string_at(int(row[0]), int(row[1] * row[2]))
                 start = 2 * page - len(data) if at_end else page

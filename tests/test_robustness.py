@@ -2,19 +2,15 @@
 
 import os
 import random
-import shutil
 import subprocess
 import sys
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 from support import IDS, UNCASED, as_lists, hub_folder, random_text, small
 from test_sentencepiece import create, trained
-
-import lodestar_torch as lt
 
 TEXTS = [random_text(random.Random(i), i % 40) for i in range(200)]
 MB = 1 << 20
@@ -136,39 +132,3 @@ def test_the_command(tmp_path):
     ).stdout
     for part in ("'hello', ','", "7592", "attention_mask", "token_type_ids", "device: c"):
         assert part in output
-
-
-def test_the_kernel_cache(tmp_path):
-    """Cold in several processes at once, then warm, then stale, then with nowhere to write."""
-    package = shutil.copytree(
-        Path(lt.__file__).parent,
-        tmp_path / "lodestar_torch",
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
-    code = (
-        "from lodestar_torch.text.normalize import *; "
-        "print(normalize_str(load_normalizer(clean=True), 'a\\0b'))"
-    )
-    environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
-
-    def run(_=None):
-        result = subprocess.run(
-            [sys.executable, "-c", code],
-            cwd=tmp_path,
-            env=environment,
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-        return result.stdout.strip(), result.stderr.count("compiling kernels")
-
-    with ThreadPoolExecutor(3) as pool:
-        assert [output for output, _ in pool.map(run, range(3))] == ["b'ab'"] * 3
-    assert run() == ("b'ab'", 0)
-    callee = package / "text/unicode.py"
-    callee.write_text(callee.read_text().replace("CONTROL = 1 ", "CONTROL = 0 "))
-    assert run() == (r"b'a\x00b'", 1)
-    shutil.rmtree(package / "text/__pycache__")
-    (package / "text/__pycache__").touch()  # a file in a folder's place stops even root
-    environment |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(callee))
-    assert run() == (r"b'a\x00b'", 1)

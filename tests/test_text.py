@@ -32,7 +32,7 @@ def test_every_scalar_value_normalizes_and_splits_like_the_oracle(lowercase, str
     splitter = pre_tokenizers.BertPreTokenizer()
     for first in range(0, len(SCALARS), 4096):
         text = "a".join(SCALARS[first : first + 4096])
-        words = pack_words(tok._encoder, gather(text), tok._request(SINGLES)).arrays()
+        words = pack_words(tok._encoder, gather(text), tok._request(SINGLES)).words()
         data = words.text.tobytes()
         ours = [
             data[a:b].decode()

@@ -152,6 +152,17 @@ def test_the_first_row_that_cannot_be_planned_is_the_one_named():
         small()(["a b c"] * 900, seconds, max_length=12, truncation="only_first")
 
 
+@pytest.mark.usefixtures("tiny_shares")
+def test_threads_locate_a_long_list_and_name_its_first_bad_row(tok):
+    texts, shared = TEXTS * 30, small()
+    assert as_lists(shared(texts, texts[::-1], max_length=8)) == as_lists(
+        tok(texts, texts[::-1], max_length=8)
+    )
+    texts[3333] = texts[5555] = None
+    with pytest.raises(TypeError, match="row 3333 "):
+        shared(texts)
+
+
 def test_eight_threads_with_different_options(either):
     options = [
         {

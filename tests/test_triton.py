@@ -1,21 +1,15 @@
-"""The CUDA path's own concerns. Its results are tested beside the CPU's, through `where`."""
+"""The Triton kernels' own concerns. Their results are tested beside the CPU's, through `where`."""
 
-import multiprocessing
 import os
-import pickle
+import random
 import subprocess
 import sys
 
 import pytest
 import torch
-from support import PIECES, as_lists, small
-
-import lodestar_torch as lt
-from lodestar_torch.batch import route
+from support import as_lists, assert_same, random_text, small, small_oracle
 
 pytest.importorskip("triton")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-TEXTS = ["hello unaffable world " * (i % 40) for i in range(3000)]
 
 COMPILE = """
 import triton
@@ -25,10 +19,10 @@ from lodestar_torch.batch import triton_fill
 from lodestar_torch.match import cuda, triton_kernels
 
 for kernel, launcher, pointers in [
-    (triton_kernels.match_words, cuda, {"text": "*u8"}),
+    (triton_kernels.match_words, cuda, {"stream": "*u8"}),
     (triton_kernels.gather_pieces, cuda, {}),
-    (triton_fill.fill_rows, triton_fill, {"table": "*i64", "out": "*i64"}),
-    (triton_fill.fill_rows, triton_fill, {"table": "*i64"}),
+    (triton_fill.fill_rows, triton_fill, {"out": "*i64"}),
+    (triton_fill.fill_rows, triton_fill, {}),
 ]:
     signature = {
         p.name: "constexpr" if p.is_constexpr else p.annotation_type or pointers.get(p.name, "*i32")
@@ -36,7 +30,7 @@ for kernel, launcher, pointers in [
     }
     for generation in (75, 80, 90):
         source = ASTSource(kernel, signature, {"BLOCK": launcher.BLOCK})
-        options = {"num_warps": launcher.WARPS}
+        options = {"num_warps": launcher.WARPS, "enable_fp_fusion": False}
         compiled = triton.compile(source, GPUTarget("cuda", generation, 32), options)
         assert compiled.asm["cubin"].startswith(b"\\x7fELF")
         print(kernel.__name__, generation)
@@ -46,7 +40,10 @@ for kernel, launcher, pointers in [
 def test_every_kernel_compiles_for_three_generations():
     environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
     result = subprocess.run(
-        [sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True
+        [sys.executable, "-W", "error", "-c", COMPILE],
+        env=environment,
+        capture_output=True,
+        text=True,
     )
     assert len(result.stdout.splitlines()) == 12, result.stderr
 
@@ -55,39 +52,6 @@ def test_triton_on_the_cpu_needs_the_interpreter(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with pytest.raises(RuntimeError, match="TRITON_INTERPRET=1"):
         small({"matcher": "triton", "device": "cpu"})
-
-
-def test_without_a_working_triton_auto_warns_once_and_triton_raises(monkeypatch):
-    monkeypatch.setattr(route, "_triton_failure", lambda device: OSError("no C compiler"))
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    device = torch.device("cuda", 99)
-    with pytest.warns(UserWarning, match="no C compiler") as caught:
-        routes = [route.choose_route("auto", device) for _ in range(2)]
-    assert (routes, len(caught)) == ([route.Route(device, False)] * 2, 1)
-    with pytest.raises(RuntimeError, match="no C compiler"):
-        route.choose_route("triton", device)
-
-
-def test_the_default_device():
-    tok = lt.BertTokenizer.create(lt.WordPieceVocabulary(PIECES))
-    expected = ("cuda", "triton") if torch.cuda.is_available() else ("cpu", "cpu")
-    assert (tok("a").input_ids.device.type, tok.matcher) == expected
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_loading_asks_nothing_of_cuda_and_a_forked_child_keeps_off_it(monkeypatch):
-    asked = []
-    monkeypatch.setattr(route, "_default", None)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: asked.append(True) or True)
-    tok = pickle.loads(pickle.dumps(small({"device": None})))
-    assert not asked
-    assert tok.device.type == "cuda"
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: os._exit(not tok("a").input_ids.is_cpu)
-    )
-    child.start()
-    child.join()
-    assert child.exitcode == 0
 
 
 def test_running_out_of_device_memory_is_explained_and_survived(where, monkeypatch):
@@ -106,24 +70,34 @@ def test_running_out_of_device_memory_is_explained_and_survived(where, monkeypat
     assert as_lists(tok("hello")) == expected
 
 
-@needs_cuda
-@pytest.mark.parametrize("matcher", ["triton", "cpu"])
-def test_batches_are_right_on_a_busy_side_stream(matcher):
-    tok, expected = small({"matcher": matcher, "device": "cuda"}), small()(TEXTS).input_ids
-    with torch.cuda.stream(torch.cuda.Stream()):
-        batches = []
-        for _ in range(5):
-            torch.cuda._sleep(50_000_000)
-            batches += [tok(TEXTS), *tok.stream(TEXTS, batch_size=len(TEXTS))]
-            tok(TEXTS[::-1])  # would overwrite any memory that was released too early
-        assert all(torch.equal(batch.input_ids.cpu(), expected) for batch in batches)
+def test_many_spans_and_words_that_cross_them(where, monkeypatch):
+    monkeypatch.setattr("lodestar_torch.match.cuda._INTERPRETED_BLOCK", 8)
+    rng = random.Random(0)
+    texts = [random_text(rng, 12) for _ in range(6)] + ["", "ab" * 45, "д" * 300, "", "a " * 40]
+    assert_same(small(where), small_oracle(), texts, return_offsets_mapping=True)
+    monkeypatch.setattr("lodestar_torch.match.cuda.MOST_SPANS", 3)
+    assert_same(small(where), small_oracle(), texts)
 
 
-@needs_cuda
-def test_each_gpu_gets_its_own_trie():
-    tok, devices = (
-        small({"device": "cuda"}),
-        [torch.device("cuda", i) for i in range(torch.cuda.device_count())],
-    )
-    assert [tok("hello", device=device).input_ids.device for device in devices] == devices
-    assert set(tok._encoder.pieces._copies) == {torch.device("cpu"), *devices}
+def test_several_programs_share_a_long_row(where, monkeypatch):
+    monkeypatch.setattr("lodestar_torch.batch.triton_fill._ENOUGH_PROGRAMS", 4)
+    texts = ["a b c " * 1100, "d"]
+    assert_same(small(where), small_oracle(), texts, padding_side="left")
+    rows = small_oracle()(texts).input_ids
+    assert small(where).encode_ragged(texts).ids.tolist() == [*rows[0], *rows[1]]
+
+
+@pytest.mark.usefixtures("tiny_shares")
+def test_text_that_grows_past_the_guessed_size(where):
+    """A Hangul syllable becomes nine bytes, and a mark of punctuation a word of its own."""
+    for texts in (["한" * 30] * 20, ["." * 200] * 9, ["a"]):
+        assert_same(small(where), small_oracle(), texts)
+
+
+@pytest.mark.parametrize("limit", [1, 3, 4])
+def test_only_the_part_of_a_word_that_cannot_matter_stays_behind(where, limit):
+    texts = [" ".join(char * count for count in range(1, 22)) + "[SEP]" for char in "aд😀"]
+    tok = small(where, max_input_chars_per_word=limit)
+    oracle = small_oracle()
+    oracle.backend_tokenizer.model.max_input_chars_per_word = limit
+    assert_same(tok, oracle, texts, return_offsets_mapping=True)

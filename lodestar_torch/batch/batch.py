@@ -1,7 +1,7 @@
 """What a tokenizer call returns."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 
@@ -35,6 +35,7 @@ class Batch(dict[str, Any]):
 
     alignment: Alignment | None = None
     indices: torch.Tensor | None = None  # from `stream`: each row's place among the texts
+    matcher: Literal["cpu", "triton"] = "cpu"  # The one that matched this batch's words.
     _planes: torch.Tensor | None = None
     _samples: Int64s | None = None  # `overflow_to_sample_mapping`, on the CPU
     _maker: int = 0  # the key of the tokenizer that made it, for the notebook display

@@ -25,14 +25,15 @@ class Filling(Struct):
     count: int
     out: Ints
     width: int
+    bounds: Int64s
 
 
 @inline
 def _write_text(
     value: int, padded: bool, source: Int32s, start: int, count: int, out: Ints, at: int
 ) -> None:
-    if value == PER_TOKEN:
-        copy_run(out, at, count, source, start)
+    if value <= PER_TOKEN:
+        copy_run(out, at, part(source, start, start + count), PER_TOKEN - value)
     elif not padded:
         fill_run(out, at, count, value)
 
@@ -94,6 +95,16 @@ def _fill_column(
         _write_template(column, before + between, after, depth, out, to)
 
 
+@inline
+def _column_and_plane(filling: Filling, i: int) -> tuple[Int32s, Ints]:
+    layout, column = filling.shares.layout, filling.first + i
+    cells, size = TEMPLATE + template_size(layout), len(filling.out) // filling.count
+    return (
+        part(layout.columns, column * cells, (column + 1) * cells),
+        part(filling.out, i * size, (i + 1) * size),
+    )
+
+
 @kernel
 def _fill_share(filling: Filling, index: int, member: int) -> None:
     layout, share, values = filling.shares.layout, filling.shares.each[index], filling.values
@@ -101,11 +112,9 @@ def _fill_share(filling: Filling, index: int, member: int) -> None:
     source = items(
         tokens.ids if values == IDS else tokens.offsets if values == OFFSETS else tokens.word_ids
     )
-    cells, size = TEMPLATE + template_size(layout), len(filling.out) // filling.count
     at = share.first_position if width == RAGGED else share.first_row * width
     for i in range(filling.count):
-        column = part(layout.columns, (filling.first + i) * cells, (filling.first + i + 1) * cells)
-        plane = part(filling.out, i * size, (i + 1) * size)
+        column, plane = _column_and_plane(filling, i)
         _fill_column(layout, rows, column, source, 1 + (values == OFFSETS), plane, at, width)
 
 
@@ -113,21 +122,36 @@ def _fill_share(filling: Filling, index: int, member: int) -> None:
 def fill_columns(
     filling: Filling, values: int, first: int, count: int, out: Ints, width: int
 ) -> None:
-    """Fills `count` of the layout's columns from `first` on, each in an equal part of `out`."""
+    """Fills `count` of the layout's columns from `first` on, each in an equal part of `out`.
+
+    If `out` has more rows than were planned, the rest become padding.
+    """
     shares, filling.values, filling.first = filling.shares, values, first
     filling.count, filling.out, filling.width = count, out, width
     run_tasks(shares.team, address_of(_fill_share), address_of(filling), 0, share_count(shares))
+    if width != RAGGED:
+        filled = shares.plan.count * width * (1 + (values == OFFSETS))
+        for i in range(count):
+            column, plane = _column_and_plane(filling, i)
+            fill_run(plane, filled, len(plane) - filled, column[PADDING])
+
+
+@kernel
+def _fill_share_bounds(filling: Filling, index: int, member: int) -> None:
+    share, template = filling.shares.each[index], template_size(filling.shares.layout)
+    rows, end = items(share.plan.rows), share.first_position
+    bounds = part(filling.bounds, share.first_row + 1, len(filling.bounds))
+    for r in range(share.plan.count):
+        end += template + rows[r * ROW_CELLS + FIRST_COUNT] + rows[r * ROW_CELLS + SECOND_COUNT]
+        bounds[r] = end
 
 
 @entry
-def fill_bounds(shares: Shares, bounds: Int64s) -> None:
-    """Where each row starts and ends when rows are not padded."""
-    template, bounds[0] = template_size(shares.layout), 0
-    for index in range(share_count(shares)):
-        rows, at = items(shares.each[index].plan.rows), shares.each[index].first_row
-        for row in range(0, len(rows), ROW_CELLS):
-            length = template + rows[row + FIRST_COUNT] + rows[row + SECOND_COUNT]
-            bounds[at + 1], at = bounds[at] + length, at + 1
+def fill_bounds(filling: Filling, bounds: Int64s) -> None:
+    """Writes where each row starts and ends when rows are not padded."""
+    shares, filling.bounds, bounds[0] = filling.shares, bounds, 0
+    task = address_of(_fill_share_bounds)
+    run_tasks(shares.team, task, address_of(filling), 0, share_count(shares))
 
 
 @entry

@@ -1,17 +1,16 @@
 """Writes a batch into the caller's own tensors, whose shape and address never change."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch.autograd.graph import increment_version
 
 from . import output
 from .batch import Batch
+from .devices import explaining_memory
 from .fill import IDS, fill_columns
 from .job import Job
 from .keywords import Keywords
-from .layout import ABSENT, PADDING
 
 _NAMES = ("input_ids", "attention_mask", "token_type_ids", "special_tokens_mask")
 
@@ -55,31 +54,16 @@ def write_into(out: Mapping[str, torch.Tensor], job: Job) -> Batch:
         raise ValueError(
             f"row {row} has {longest} tokens, but out holds {width}; pass truncation=True to cut it"
         )
-    tensors: list[Any] = [out[name] for name in request.names]
-    if (ids := job.device_ids) is not None:
-        from . import triton_fill
-
-        targets = [tensor[None, :rows] for tensor in tensors]
-        triton_fill.fill(request.layout, job.planned_rows(), ids, width, targets)
-    elif ids_out.is_cpu:
-        tensors = [tensor.numpy() for tensor in tensors]
-        for column, array in enumerate(tensors):
-            fill_columns(job.filling, IDS, column, 1, array, width)
+    if ids_out.is_cpu and job.device_ids is None:
+        for column, name in enumerate(request.names):
+            fill_columns(job.filling, IDS, column, 1, out[name].numpy(), width)
     else:
-        planes = output.planes(job, (len(tensors), rows, width), width, ids_out.device)
-        for tensor, plane in zip(tensors, planes, strict=True):
-            tensor[:rows] = plane
-    if rows < capacity:
-        for tensor, column in zip(tensors, request.layout.columns, strict=False):
-            tensor[rows:] = int(column[PADDING])
+        with explaining_memory(device := ids_out.device):
+            planes = output.planes_for(job, (len(out), capacity, width), width, device)
+        for name, plane in zip(request.names, planes.unbind(), strict=True):
+            out[name].copy_(plane, non_blocking=ids_out.is_cuda)
     increment_version(out.values())  # so that autograd knows that they have changed
     batch = Batch(out)
     if request.aligned:
-        batch.alignment = alignment = output.align(job, (capacity, width), width)
-        alignment.offsets[rows:], alignment.word_ids[rows:], alignment.sequence_ids[rows:] = (
-            0,
-            ABSENT,
-            ABSENT,
-        )
-    job.release()
-    return batch
+        batch.alignment = output.align(job, (capacity, width), width)
+    return output.finished(batch, job)

@@ -6,19 +6,24 @@ from typing import Any, Protocol
 import torch
 
 from ..jit.compile import preload
-from ..jit.memory import Int64s, Struct
+from ..jit.cpython import HELPERS_CAN_LOCATE
+from ..jit.memory import Struct
 from ..jit.threads import new_team
 from ..match.memo import Memo
+from ..match.pieces import Pieces
+from ..match.tokens import Tokens
 from ..text.read import Texts
+from ..text.stage import TextStage
+from ..text.words import PackedWords
 from .fill import Filling
-from .packing import Packing
 from .plan import Plan
 from .request import Request
 from .shares import Shares, new_share, shrink
+from .staging import Staging
 
-LARGEST_SHARE = 1 << 19  # work; it bounds the buffers, and the time between checks for Ctrl-C
+LARGEST_SHARE = 1 << 17  # The words of this much work fit in the L2 cache.
 
-_KEPT_SHARES = 4  # for each thread
+_MOST_SHARES = 1024  # Making a share takes as long as encoding it, so this many are kept.
 _LARGE = 1 << 18  # characters and tokens: such a batch may leave buffers to shrink
 
 
@@ -40,6 +45,15 @@ class Encoder(Protocol):
     def workspace(self, memo: Memo) -> Struct: ...
 
 
+class WordEncoder(Encoder, Protocol):
+    """An encoder whose words can be packed in one place and matched in another."""
+
+    stage: TextStage
+    pieces: Pieces
+
+    def match_on_cpu(self, workspace: Any, words: PackedWords, tokens: Tokens) -> None: ...
+
+
 class Job:
     """Whatever makes a job's last output releases it. After an error it is simply dropped."""
 
@@ -48,12 +62,12 @@ class Job:
         "encoder",
         "filling",
         "longest",
-        "packing",
         "released_at",
         "request",
         "rows",
         "shares",
         "size",
+        "staging",
         "total",
     )
 
@@ -72,13 +86,14 @@ class Job:
             team=new_team(),
             each=[new_share()],
             largest_share=LARGEST_SHARE,
+            helpers_can_locate=HELPERS_CAN_LOCATE,
             cost_per_char=encoder.cost_per_char,
             workspaces=[],
             texts=Texts(),
             plan=Plan(),
         )
         preload(shrink)  # with the rest, or DataLoader workers might each compile it later
-        self.filling, self.packing = Filling(shares=self.shares), Packing(shares=self.shares)
+        self.filling, self.staging = Filling(shares=self.shares), Staging(shares=self.shares)
 
     def make_shares(self) -> None:
         """As many as the batch has been cut into."""
@@ -99,13 +114,10 @@ class Job:
     def idle_time(self) -> int:
         return perf_counter_ns() - self.released_at
 
-    def planned_rows(self) -> Int64s:
-        """Of a batch that is one share, as those of the Triton matcher are."""
-        return self.shares.each[0].plan.rows.view()
-
     def release(self) -> None:
         if self.size + self.total > _LARGE:
-            self.shares.each = self.shares.each[: _KEPT_SHARES * self.shares.team.size]
+            if len(self.shares.each) > _MOST_SHARES:
+                self.shares.each = self.shares.each[:_MOST_SHARES]
             shrink(self.shares)
         idle, self.device_ids = self.encoder.idle_jobs, None
         del self.encoder

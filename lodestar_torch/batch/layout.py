@@ -13,7 +13,8 @@ from ..vocab.template import Frame
 LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND = range(3)
 
 PADDING, FIRST_TEXT, SECOND_TEXT, TEMPLATE = range(4)  # the cells of a column
-PER_TOKEN = -2  # over a text: each token brings its own value
+# Over a text, this says that each token brings its own value. `PER_TOKEN - n` adds n to that value.
+PER_TOKEN = -2
 ABSENT = -1  # the word id and sequence id of padding and of template tokens
 
 
@@ -41,8 +42,12 @@ def template_size(layout: Layout) -> int:
     return layout.before + layout.between + layout.after
 
 
-def describe_columns(names: Sequence[str], frame: Frame, padding_id: int) -> list[list[int]]:
-    count = len(frame.slots)
+def describe_columns(
+    names: Sequence[str], frame: Frame, padding_id: int, id_count: int, texts_per_row: int
+) -> list[list[int]]:
+    """One row of numbers for each name. `ragged_upload.py` explains the column of codes."""
+    count, padding_code = len(frame.slots), id_count * texts_per_row
+    slot_codes = range(padding_code + 1, padding_code + 1 + count)
     columns = {
         "input_ids": [padding_id, PER_TOKEN, PER_TOKEN, *(slot.id for slot in frame.slots)],
         "attention_mask": [0, 1, 1, *[1] * count],
@@ -56,5 +61,6 @@ def describe_columns(names: Sequence[str], frame: Frame, padding_id: int) -> lis
         "offset_mapping": [0, PER_TOKEN, PER_TOKEN, *[0] * count],
         "word_ids": [ABSENT, PER_TOKEN, PER_TOKEN, *[ABSENT] * count],
         "sequence_ids": [ABSENT, 0, 1, *[ABSENT] * count],
+        "codes": [padding_code, PER_TOKEN, PER_TOKEN - id_count, *slot_codes],
     }
     return [columns[name] for name in names]

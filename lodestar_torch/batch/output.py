@@ -6,11 +6,12 @@ import numpy as np
 import torch
 
 from ..jit.memory import Int64s, Ints
+from . import ragged_upload
 from .batch import Alignment, Batch, Ragged
+from .devices import CPU, explaining_memory, host_tensor, upload
 from .fill import IDS, OFFSETS, RAGGED, WORD_IDS, fill_bounds, fill_columns, fill_samples
 from .job import Job
-from .pipeline import explaining_memory, too_many_positions
-from .route import CPU
+from .pipeline import too_many_positions
 
 _LAZY_POSITIONS = 1 << 22
 _CALLERS_LINE = 5  # width_of, padded, the tokenizer's `_batch` and `__call__`, then the caller
@@ -39,37 +40,40 @@ def width_of(job: Job) -> int:
 
 
 def deliver(array: Ints, device: torch.device) -> torch.Tensor:
-    """To CUDA by way of pinned memory, so that the caller does not wait for the device."""
+    """Makes a tensor of an array, on any device, without waiting for that device."""
     tensor = torch.from_numpy(array)
     if device is CPU:
         return tensor
     with explaining_memory(device):
-        return (
-            tensor.pin_memory().to(device, non_blocking=True)
-            if device.type == "cuda"
-            else tensor.to(device)
-        )
+        return upload(host_tensor(array.shape, tensor.dtype, device).copy_(tensor), device)
+
+
+def planes_for(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -> torch.Tensor:
+    """The first `shape[0]` columns as one tensor, either on `device` or ready to be copied there.
+
+    If the shape has more rows than the job, the rest are padding.
+    """
+    if job.device_ids is not None:
+        from . import triton_fill
+
+        return triton_fill.planes(job, job.device_ids, shape, width)
+    if ragged_upload.pays(job, shape, device):
+        return ragged_upload.planes(job, shape, width, device)
+    out = host_tensor(shape, job.request.dtype, device)
+    fill_columns(job.filling, IDS, 0, shape[0], out.numpy(), width)
+    return out
 
 
 def planes(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -> torch.Tensor:
-    """The first `shape[0]` columns, as one tensor."""
-    request, ids, pinned = job.request, job.device_ids, device.type == "cuda"
+    """Like `planes_for`, but always on the device."""
     with explaining_memory(device):
-        if ids is None:
-            out = torch.empty(shape, dtype=request.dtype, device=CPU, pin_memory=pinned)
-            fill_columns(job.filling, IDS, 0, shape[0], out.numpy(), width)
-            return out.to(device, non_blocking=pinned)
-        from . import triton_fill
-
-        out = torch.empty(shape, dtype=request.dtype, device=ids.device)
-        triton_fill.fill(request.layout, job.planned_rows(), ids, width, [out])
-        return out
+        return upload(planes_for(job, shape, width, device), device)
 
 
 def _on_cpu(job: Job, shape: tuple[int, ...], width: int) -> Ints:
     """Like `planes`, as an array, which is quicker to make and to slice."""
     if job.device_ids is not None:
-        return planes(job, shape, width, CPU).cpu().numpy()
+        return planes(job, shape, width, job.device_ids.device).cpu().numpy()
     request, count = job.request, shape[0]
     if shape[1] * width > _LAZY_POSITIONS and request.ends_in_zeros:
         # Most of a huge batch's cost is the system's, in supplying pages: zeros can do without.
@@ -92,7 +96,7 @@ def align(job: Job, shape: tuple[int, ...], width: int) -> Alignment:
 
 def row_bounds(job: Job) -> Int64s:
     """Of the rows laid end to end without padding."""
-    fill_bounds(job.shares, bounds := np.empty(job.rows + 1, _INT64))
+    fill_bounds(job.filling, bounds := np.empty(job.rows + 1, _INT64))
     return bounds
 
 
@@ -120,6 +124,13 @@ def padded(job: Job, device: torch.device, one_storage: bool = False) -> Batch:
     if request.overflow:
         batch._samples = samples = row_samples(job)
         batch["overflow_to_sample_mapping"] = deliver(samples.astype(request.numpy_dtype), device)
+    return finished(batch, job)
+
+
+def finished(batch: Batch, job: Job) -> Batch:
+    """Records which matcher made a batch, and releases its job."""
+    if job.device_ids is not None:
+        batch.matcher = "triton"
     job.release()
     return batch
 

@@ -1,21 +1,17 @@
 """Takes one call's texts through the stages, as far as planned rows."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import Any, NoReturn, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
-from ..match.tokens import Tokens
 from ..text.inputs import Inputs
 from ..text.parcel import Parcel
-from ..text.stage import TextStage
 from ..text.words import PackedWords
 from . import plan
-from .job import Encoder, Job
-from .packing import count_packed, join_shares, pack_shares
+from .devices import CPU
+from .job import Encoder, Job, WordEncoder
 from .request import Request
-from .route import ON_CPU, Route
 from .shares import (
     UNFINISHED,
     UNPREPARED,
@@ -28,16 +24,19 @@ from .shares import (
 )
 
 
-class WordEncoder(Encoder, Protocol):
-    """An encoder whose words can be packed in one place and matched in another."""
+class Route(NamedTuple):
+    """Where a batch goes, and how its matcher is chosen."""
 
-    stage: TextStage
+    device: torch.device
+    # It is asked once the texts have been located. Without it, the CPU matches them.
+    takes_triton: Callable[[Job, torch.device], bool] | None = None
 
-    def match_on_cpu(self, workspace: Any, words: PackedWords, tokens: Tokens) -> None: ...
 
-    def match_with_triton(
-        self, parcel: Parcel, device: torch.device, tokens: Tokens
-    ) -> torch.Tensor: ...
+ON_CPU = Route(CPU)
+
+
+def always_triton(device: torch.device) -> Route:
+    return Route(device, lambda job, device: True)
 
 
 def _borrow(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
@@ -54,8 +53,8 @@ def _borrow(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
     return job
 
 
-def _read(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
-    job, threads = _borrow(encoder, inputs, request), torch.get_num_threads()
+def _read(encoder: Encoder, inputs: Inputs, request: Request, threads: int) -> Job:
+    job = _borrow(encoder, inputs, request)
     job.size = size = read_and_cut(
         job.shares, request.layout, inputs.strings, inputs.rows, threads, job.idle_time()
     )
@@ -86,50 +85,50 @@ def _packed_in_python(
         yield share, encoder.stage.pack(inputs.strings, job.shares.texts, first, last)
 
 
+def _match_with_triton(
+    encoder: WordEncoder, job: Job, inputs: Inputs, is_packed: bool, device: torch.device
+) -> Job:
+    from . import triton_match  # Importing Triton takes time, and only this route needs it.
+
+    triton_match.match(encoder, job, inputs, is_packed, device)
+    return _encode(job, 0, inputs)
+
+
 def encode(encoder: Any, inputs: Inputs, request: Request, route: Route = ON_CPU) -> Job:
-    if route.triton:
-        parcel = pack_words(encoder, inputs, request, pinned=route.device.type == "cuda")
-        return match_parcel(encoder, parcel, inputs, request, route)
-    job, kernel = _read(encoder, inputs, request), encoder.kernel
+    """Reads, matches and plans a batch. The Triton route leaves `inputs` without its strings."""
+    job, kernel = _read(encoder, inputs, request, torch.get_num_threads()), encoder.kernel
+    if route.takes_triton and route.takes_triton(job, route.device):
+        job.make_shares()
+        if not kernel:
+            for share, words in _packed_in_python(encoder, job, inputs):
+                words.as_words(share.words)
+        return _match_with_triton(encoder, job, inputs, not kernel, route.device)
     if not kernel:
         for share, words in _packed_in_python(encoder, job, inputs):
             encoder.match_on_cpu(job.make_workspaces(1)[0], words, share.tokens)
     return _encode(job, kernel, inputs)
 
 
-def pack_words(
-    encoder: WordEncoder, inputs: Inputs, request: Request, *, pinned: bool = False
-) -> Parcel:
-    """The CPU's part when the words are matched elsewhere."""
-    job = _read(encoder, inputs, request)
-    if encoder.stage.is_compiled:
-        job.make_shares()
-        pack_shares(job.packing, encoder.stage.rules)
-    else:
-        for share, words in _packed_in_python(encoder, job, inputs):
-            words.as_words(share.words)
-    parcel = Parcel.empty(*count_packed(job.packing), aligned=request.aligned, pinned=pinned)
-    join_shares(job.packing, *parcel.arrays())
+def pack_words(encoder: WordEncoder, inputs: Inputs, request: Request) -> Parcel:
+    """Normalizes and splits a batch that another process will match."""
+    job = _read(encoder, inputs, request, threads=1)
+    words = encoder.stage.pack(inputs.strings, job.shares.texts, 0, len(inputs.strings))
     job.release()
-    return parcel
+    return Parcel.of(words)
 
 
 def match_parcel(
-    encoder: WordEncoder,
-    parcel: Parcel,
-    inputs: Inputs,
-    request: Request,
-    route: Route,
+    encoder: WordEncoder, parcel: Parcel, inputs: Inputs, request: Request, route: Route
 ) -> Job:
-    """Of `inputs`, only the shape is used."""
-    job = _borrow(encoder, inputs, request)
+    """Matches and plans what `pack_words` gave. Of `inputs`, only the shape is used."""
+    job, words = _borrow(encoder, inputs, request), parcel.words()
     take_as_one_share(job.shares, request.layout, inputs.rows)
-    job.size, tokens = len(parcel.memory), job.shares.each[0].tokens
-    if not route.triton:
-        encoder.match_on_cpu(job.make_workspaces(1)[0], parcel.arrays(), tokens)
-    else:
-        with explaining_memory(route.device):
-            job.device_ids = encoder.match_with_triton(parcel, route.device, tokens)
+    job.size = job.shares.text_size = len(words.text)
+    share = job.shares.each[0]
+    if route.takes_triton and route.takes_triton(job, route.device):
+        words.as_words(share.words)
+        return _match_with_triton(encoder, job, inputs, True, route.device)
+    encoder.match_on_cpu(job.make_workspaces(1)[0], words, share.tokens)
     return _encode(job, 0, inputs)
 
 
@@ -159,14 +158,3 @@ def too_many_positions(
         f"max_positions={request.max_positions:,}.{cause} "
         "Cut the rows with max_length, take fewer at a time with stream(), or raise max_positions"
     )
-
-
-@contextlib.contextmanager
-def explaining_memory(device: torch.device) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        advice = "cut its rows with max_length, or take fewer at a time with stream()"
-        raise torch.OutOfMemoryError(
-            f"the batch does not fit in the free memory of {device}; {advice}"
-        ) from error

@@ -14,7 +14,8 @@ from ..vocab.template import Template
 from .keywords import Keywords, Side, chosen, whole_number
 from .layout import LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND, Layout, describe_columns
 
-ALIGNMENT_COLUMNS = ("offset_mapping", "word_ids", "sequence_ids")
+# These follow the caller's columns in every layout.
+_INNER_COLUMNS = ("offset_mapping", "word_ids", "sequence_ids", "codes")
 
 _KEPT_REQUESTS = 256
 _SIDES = {"right": False, "left": True}
@@ -62,7 +63,12 @@ class Request:
     """Made once for each set of keywords, so that a call spends nothing on them."""
 
     def __init__(
-        self, settings: RowSettings, keywords: Keywords, shape: Shape, tokens_per_char: int
+        self,
+        settings: RowSettings,
+        keywords: Keywords,
+        shape: Shape,
+        tokens_per_char: int,
+        id_count: int,
     ) -> None:
         if getattr(keywords.return_tensors, "value", keywords.return_tensors) != "pt":
             raise ValueError(
@@ -129,6 +135,9 @@ class Request:
         self.ends_in_zeros = (
             self.names[-1] == "token_type_ids" and all_first and not frame.first_type
         )
+        names = [*self.names, *_INNER_COLUMNS]
+        columns = describe_columns(names, frame, settings.padding_id, id_count, texts_per_row)
+        self.columns = tuple(map(tuple, columns))
         self.layout = Layout(
             texts_per_row=texts_per_row,
             is_split=is_split,
@@ -145,7 +154,7 @@ class Request:
             before=len(frame.before),
             between=len(frame.between),
             after=len(frame.after),
-            columns=describe_columns([*self.names, *ALIGNMENT_COLUMNS], frame, settings.padding_id),
+            columns=columns,
         )
 
     def _max_length(self, *, needed: bool) -> int:
@@ -159,11 +168,13 @@ class Request:
         return self.model_max_length or 0
 
 
-def request_maker(settings: RowSettings, tokens_per_char: int) -> Callable[..., Request]:
+def request_maker(
+    settings: RowSettings, tokens_per_char: int, id_count: int
+) -> Callable[..., Request]:
     """A function from a shape and the arguments of `Keywords` to a request, which it keeps."""
 
     @functools.lru_cache(_KEPT_REQUESTS)
     def request(shape: Shape, *keywords: Any, **named: Any) -> Request:
-        return Request(settings, Keywords(*keywords, **named), shape, tokens_per_char)
+        return Request(settings, Keywords(*keywords, **named), shape, tokens_per_char, id_count)
 
     return request

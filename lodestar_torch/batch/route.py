@@ -1,26 +1,23 @@
-"""Chooses the device, and the matcher that serves it."""
+"""Chooses the matcher for each batch, and decides whether Triton can be trusted on a device."""
 
 import functools
 import os
 import warnings
-from dataclasses import dataclass
 from typing import Literal, get_args
 
-import numpy as np
 import torch
 
-from ..match.pieces import Pieces
-from ..match.tokens import Tokens
-from ..text.parcel import Parcel
-from ..text.words import SLACK
-from ..vocab.template import Frame
-from .layout import Layout, describe_columns
-from .plan import ROW_CELLS
+from .devices import CPU, usable_cuda_device
+from .job import Job
+from .pipeline import Route, always_triton
+from .probe import triton_failure
 
 Matcher = Literal["auto", "cpu", "triton"]
-Device = torch.device | str | int | None
 
-CPU = torch.device("cpu")
+# `auto` matches on CUDA from this much text for each thread that would otherwise match it.
+TRITON_BYTES_PER_THREAD = 1 << 18
+# A character gives at most 16 bytes of words, so `auto` never meets the Triton route's limit.
+_MOST_AUTO_CHARS = 120_000_000
 
 
 def check_matcher(matcher: Matcher) -> Matcher:
@@ -29,98 +26,37 @@ def check_matcher(matcher: Matcher) -> Matcher:
     return matcher
 
 
-_default: torch.device | None = None
-
-
-def _after_fork() -> None:
-    global _default
-    if _default is not None or torch.cuda.is_initialized():  # then CUDA cannot start in the child
-        _default = CPU
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-
-def in_loader_worker() -> bool:
-    return torch.utils.data.get_worker_info() is not None
-
-
-def default_device() -> torch.device:
-    """CUDA if this process can use it. Asked at first use, since even asking starts the driver."""
-    global _default
-    if _default is None:
-        _default = (
-            torch.device("cuda") if not in_loader_worker() and torch.cuda.is_available() else CPU
-        )
-    return _default
-
-
-def as_device(device: torch.device | str | int) -> torch.device:
-    try:
-        return CPU if (resolved := torch.device(device)).type == "cpu" else resolved
-    except RuntimeError as error:
-        raise ValueError(f"device={device!r} is not usable: {error}") from error
-
-
-@dataclass(frozen=True, slots=True)
-class Route:
-    device: torch.device  # where the tensors go
-    triton: bool
-
-
-ON_CPU = Route(CPU, False)
-
-
 def choose_route(matcher: Matcher, device: torch.device) -> Route:
-    if device.type == "cuda":
-        if not torch.cuda.is_available():
-            raise RuntimeError(f"device='{device}' was asked for, but torch finds no CUDA device")
-        if device.index is None:
-            device = torch.device("cuda", torch.cuda.current_device())
-    return Route(device, _uses_triton(matcher, device))
-
-
-def _uses_triton(matcher: Matcher, device: torch.device) -> bool:
+    """Raises a `RuntimeError` if the device or the matcher cannot be used."""
+    is_cuda = device.type == "cuda"
+    if is_cuda:
+        device = usable_cuda_device(device)
     if matcher != "triton":
-        return matcher == "auto" and device.type == "cuda" and _works_or_warn(device)
-    if device.type != "cuda" and (device != CPU or os.environ.get("TRITON_INTERPRET") != "1"):
+        return Route(device, _is_worth_triton if is_cuda and matcher == "auto" else None)
+    if not is_cuda and (device != CPU or os.environ.get("TRITON_INTERPRET") != "1"):
         raise RuntimeError(
             "matcher='triton' needs a CUDA device, or device='cpu' with TRITON_INTERPRET=1 set "
             "before Triton is imported"
         )
-    if (error := _triton_failure(device)) is not None:
+    if (error := triton_failure(device)) is not None:
         raise RuntimeError(f"matcher='triton' needs a working Triton: {error!r}") from error
-    return True
+    return always_triton(device)
+
+
+def _is_worth_triton(job: Job, device: torch.device) -> bool:
+    """Offsets are worked out on the CPU, which would have to fetch the ids back for them."""
+    return (
+        job.shares.text_size >= TRITON_BYTES_PER_THREAD * job.shares.team.size
+        and job.size <= _MOST_AUTO_CHARS
+        and not job.request.aligned
+        and job.encoder.kernel != 0  # Python's own steps would take far longer than any matcher.
+        and _is_trusted(device)
+    )
 
 
 @functools.cache
-def _works_or_warn(device: torch.device) -> bool:
-    if (error := _triton_failure(device)) is not None:
-        message = (
-            f"Triton does not work here ({error!r}); matching on the CPU and copying to {device}"
-        )
+def _is_trusted(device: torch.device) -> bool:
+    if (error := triton_failure(device)) is not None:
+        message = f"Triton is not usable on {device} ({error!r}), so words are matched on the CPU"
         warnings.warn(message, stacklevel=2)
     return error is None
-
-
-@functools.cache
-def _triton_failure(device: torch.device) -> Exception | None:
-    """Makes a batch of one word, since a missing C compiler or driver shows only at a launch."""
-    pieces = Pieces({"a": 0}, prefix="##", unknown_id=0, max_chars=1, added_ids=())
-    parcel = Parcel.empty(SLACK, 1, 1, aligned=False, pinned=False)
-    text, starts, ends, text_ends, _ = parcel.arrays()
-    text[:], starts[:], ends[:], text_ends[:] = ord("a"), 0, 1, 1
-    layout = Layout(columns=describe_columns(["input_ids"], Frame(), 0))
-    try:
-        from ..match import cuda
-        from . import triton_fill
-
-        ids = cuda.match(pieces, parcel, device, Tokens())
-        out = torch.empty(1, 1, 1, dtype=torch.int64, device=device)
-        triton_fill.fill(layout, np.zeros(ROW_CELLS, np.int64), ids, 1, [out])
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:
-        return error
-    return None

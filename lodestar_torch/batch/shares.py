@@ -6,12 +6,23 @@ from ..jit.atomics import fetch_add, observe, publish
 from ..jit.calls import address_of, raise_any, try_call
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Atomic, Buffer, Int64s, Struct
-from ..jit.spans import append, assign, clear, items, part
-from ..jit.threads import Team, run_tasks, start_helpers, threads_worth_using
+from ..jit.spans import append, assign, clear, free, items, part
+from ..jit.threads import MOST_THREADS, Team, run_tasks, start_helpers, threads_worth_using
 from ..match.memo import Memo
 from ..match.tokens import Tokens, join_words, start_tokens
 from ..text.pack import empty
-from ..text.read import TEXTS_AHEAD, Texts, locate_texts, prefetch_text, work_for
+from ..text.read import (
+    GROUP,
+    TEXTS_AHEAD,
+    WORK_PER_TEXT,
+    Texts,
+    finish_locating,
+    locate_some,
+    prefetch_text,
+    start_locating,
+    work_for,
+    work_for_group,
+)
 from ..text.words import Words
 from .layout import Layout
 from .plan import PLANNED, TOO_MANY_POSITIONS, Plan, plan_rows, start_plan
@@ -20,21 +31,28 @@ from .plan import PLANNED, TOO_MANY_POSITIONS, Plan, plan_rows, start_plan
 # missing, or the memo is full, Python must make them and call again.
 UNPREPARED, UNFINISHED = -1, -2
 
-_SHARES_AT_ONCE = 8  # for each thread, between checks for Ctrl-C
+_SHARES_AT_ONCE = 32  # for each thread, between checks for Ctrl-C
+_KEPT_SHARES = 16  # This many for each thread keep their buffers between calls.
 
 
 class Share(Struct):
-    words: Words  # only if they are matched elsewhere
     tokens: Tokens
     plan: Plan
     first_row: int
     first_position: int  # when rows are not padded
+    # Only the Triton route uses these. `staging.py` explains marks.
+    words: Words
+    first_mark: int
+    mark_count: int
+    first_token: int  # Where the share's ids start on the device.
+    token_ends: Buffer[np.int32]
 
 
 class Shares(Struct):
     team: Team
     each: list[Share]  # may hold more than are in use
     largest_share: int
+    helpers_can_locate: bool
     # Of the encoder:
     kernel: int
     cost_per_char: int
@@ -43,6 +61,7 @@ class Shares(Struct):
     # Of the batch:
     layout: Layout
     texts: Texts
+    text_size: int  # About how many bytes of the texts will be read.
     word_bounds: Buffer[np.int64]
     cuts: Buffer[np.int64]  # share i has the samples from `cuts[i]` up to `cuts[i + 1]`
     done: int  # how many shares
@@ -81,34 +100,51 @@ def take_word_bounds(shares: Shares, word_bounds: Int64s) -> None:
     assign(shares.word_bounds, word_bounds)
 
 
+@inline
+def _cut(shares: Shares, samples: int, work: int, count: int) -> None:
+    """Cuts the samples into at most `count` shares of about equal work."""
+    texts, cuts, step = shares.texts, shares.cuts, work // count + 1
+    strings, string, sample, passed = _first_string(shares, samples), 0, 0, 0
+    cuts.size = 0
+    append(cuts, 0)
+    for goal in range(step, work, step):
+        while passed < goal and string < strings:
+            if string % GROUP == 0 and work_for_group(texts, string // GROUP) <= step // 8:
+                string, passed = string + GROUP, passed + work_for_group(texts, string // GROUP)
+            else:
+                string, passed = string + 1, passed + work_for(texts, string)
+        if not shares.layout.is_split:
+            sample = string // shares.layout.texts_per_row
+        while sample < samples and _first_string(shares, sample) < string:
+            sample += 1
+        if items(cuts)[cuts.size - 1] < sample < samples:
+            append(cuts, sample)
+    append(cuts, samples)
+
+
 @entry
 def read_and_cut(
     shares: Shares, layout: Layout, strings: object, samples: int, threads: int, idle_time: int
 ) -> int:
-    """Gives each thread as many shares, of about equal work.
+    """Locates the strings, and gives each thread as many shares, of about equal work.
 
     Returns the size of the strings, or `~index` of one that cannot be read.
     """
-    texts, cuts = shares.texts, shares.cuts
+    texts, team = shares.texts, shares.team
     texts.from_end, texts.aligned = layout.cut_left, layout.aligned
-    size, work = locate_texts(texts, strings, layout.word_limit, layout.tokens_per_char)
+    tasks = start_locating(texts, strings, layout.word_limit, layout.tokens_per_char)
+    team.size = max(1, min(threads, tasks, MOST_THREADS)) if shares.helpers_can_locate else 1
+    start_helpers(team)
+    run_tasks(team, address_of(locate_some), address_of(texts), 0, tasks)
+    size, work = finish_locating(texts)
     if size < 0:
         return size
-    shares.layout, shares.done, cuts.size = layout, 0, 0
-    threads = min(threads, threads_worth_using(shares.team, work * shares.cost_per_char, idle_time))
-    count = threads * (work * shares.cost_per_char // (threads * shares.largest_share) + 1)
-    append(cuts, 0)
-    if count > 1:
-        step = work // count + 1
-        string = passed = 0
-        for sample in range(1, samples):
-            while string < _first_string(shares, sample):
-                string, passed = string + 1, passed + work_for(texts, string)
-            if passed >= step * cuts.size:
-                append(cuts, sample)
-    append(cuts, samples)
-    shares.team.size = min(threads, share_count(shares))
-    start_helpers(shares.team)
+    shares.layout, shares.done, cost = layout, 0, work * shares.cost_per_char
+    shares.text_size = work - WORK_PER_TEXT * _first_string(shares, samples)
+    threads = min(threads, threads_worth_using(team, cost, idle_time))
+    _cut(shares, samples, work, threads * (cost // (threads * shares.largest_share) + 1))
+    team.size = min(threads, share_count(shares))
+    start_helpers(team)
     return size
 
 
@@ -192,9 +228,16 @@ def encode_some(shares: Shares, address: int) -> tuple[int, int, int, int]:
 
 @entry
 def shrink(shares: Shares) -> None:
-    clear(shares.texts.table, shares.word_bounds)
+    """Gives back the memory that a large batch has left in the buffers."""
+    clear(shares.texts.table, shares.texts.groups, shares.word_bounds)
     for index in range(len(shares.each)):
         share = shares.each[index]
-        empty(share.words)
-        start_tokens(share.tokens)
-        clear(share.plan.rows)
+        words, tokens = share.words, share.tokens
+        if index < _KEPT_SHARES * shares.team.size:
+            empty(words)
+            start_tokens(tokens)
+            clear(share.plan.rows, share.token_ends)
+        else:
+            free(words.text, words.starts, words.ends, words.text_ends, words.origins)
+            free(tokens.ids, tokens.bounds, tokens.offsets, tokens.word_ids)
+            free(share.plan.rows, share.token_ends)

@@ -11,11 +11,11 @@ from torch.utils.data import default_collate
 
 from ..batch import output
 from ..batch.batch import Batch, map_tensors
+from ..batch.devices import Device, in_loader_worker, upload
 from ..batch.keywords import keywords_from
-from ..batch.pipeline import match_parcel, pack_words
+from ..batch.pipeline import ON_CPU, match_parcel, pack_words
 from ..batch.piping import received, to_send
 from ..batch.request import Request
-from ..batch.route import ON_CPU, Device, in_loader_worker
 from ..jit.memory import Int64s
 from ..text.inputs import PAIRS, SINGLES, Inputs, gather
 from ..text.parcel import Parcel
@@ -42,8 +42,8 @@ class PackedBatch:
         vars(self).update(state, words=Parcel(received(memory)[0], sizes))
 
     def pin_memory(self) -> Self:
-        words = self.words._replace(memory=self.words.memory.pin_memory())
-        return replace(self, words=words, fields=Batch(self.fields).pin_memory())
+        """Pins the fields. The words stay as they are, since the CPU reads them next."""
+        return replace(self, fields=Batch(self.fields).pin_memory())
 
 
 class Collator:
@@ -208,9 +208,7 @@ class Collator:
                 raise ValueError(
                     f"the samples have a field {name!r}, which the tokenizer also makes; remove it"
                 )
-            batch[name] = map_tensors(
-                lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), value
-            )
+            batch[name] = map_tensors(lambda tensor: upload(tensor, device), value)
         vars(batch)["_maker"] = self._maker
         return batch
 

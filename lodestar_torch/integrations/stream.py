@@ -12,9 +12,9 @@ import torch
 
 from ..batch import output
 from ..batch.batch import Batch
+from ..batch.devices import Device
 from ..batch.keywords import Keywords, keywords_from, whole_number
-from ..batch.pipeline import encode
-from ..batch.route import ON_CPU, Device, Route
+from ..batch.pipeline import Route, encode
 from ..jit.memory import Int64s
 from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather
 from ..tokenizers.engine import Engine
@@ -58,7 +58,7 @@ def stream(
         and type(text_pair) in (list, tuple, type(None))
         and batch_size * request.usual_width <= _QUICK_POSITIONS
         and max_tokens is None
-        and route == ON_CPU
+        and tok._matcher != "triton"
         and tok._encoder.kernel
     )
     batcher = _Batcher(tok, keywords, route, batch_size, max_tokens, paired=text_pair is not None)

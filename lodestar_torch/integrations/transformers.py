@@ -16,9 +16,9 @@ from transformers.tokenization_utils_base import (
 from transformers.utils import logging
 
 from ..batch import output
+from ..batch.devices import CPU
 from ..batch.lists import as_lists
 from ..batch.pipeline import encode
-from ..batch.route import CPU
 from ..text.inputs import gather
 from ..tokenizers.base import Tokenizer
 from ..tokenizers.lookup import tidy

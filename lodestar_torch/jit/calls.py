@@ -14,7 +14,7 @@ from .lowering import POINTER, Code, i64, primitive
 
 @primitive(types.int64)
 def address_of(code: Code, target: Any) -> ir.Value:
-    """Of a struct, or of a `@kernel`."""
+    """The address of a struct, a Python object or a `@kernel`."""
     if isinstance(target, ir.Value):
         return code.builder.ptrtoint(target, i64)
     target.machine_code()

@@ -1,10 +1,16 @@
 """CPython's C API inside kernels. All but `chars_at` and the locks need the GIL."""
 
+import sys
+
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from .lowering import CHARS, OBJECT, OBJECTS, POINTER, Code, SpanCode, i8, i32, i64, primitive
+
+# Whether helper threads may call `is_str` and `locate_str` while their caller holds the GIL. In
+# Python 3.11, locating a string that an old C extension made can allocate, which they must not do.
+HELPERS_CAN_LOCATE = sys.version_info >= (3, 12)
 
 _OBJECT_HEADER = object.__basicsize__
 _LIST_FLAG = 1 << 25  # Py_TPFLAGS_LIST_SUBCLASS
@@ -18,6 +24,12 @@ def list_items(code: Code, items: ir.Value) -> ir.Value:
     fields = b.bitcast(b.gep(items, [i64(_OBJECT_HEADER)]), i64.as_pointer())
     length, address = (b.load(code.cell(fields, i)) for i in range(2))
     return code.span(address, length, i64(8))
+
+
+@primitive(OBJECT)
+def object_at(code: Code, address: ir.Value) -> ir.Value:
+    """Undoes `address_of`, so that a struct can carry an object to another thread."""
+    return code.builder.inttoptr(address, POINTER)
 
 
 def _has_type_flag(code: Code, item: ir.Value, flag: int) -> ir.Value:

@@ -58,7 +58,7 @@ class ObjectType(types.Type):
 
 
 CHARS = SpanType(types.uint8, types.uint16, types.uint32)
-INTS = SpanType(types.int32, types.int64)
+INTS = SpanType(types.int16, types.int32, types.int64)
 OBJECT = ObjectType("borrowed_object")
 OBJECTS = PointersType(OBJECT)
 SPAN_LAYOUT = ir.LiteralStructType([POINTER, i64, i64])  # address, length, item size

@@ -25,7 +25,7 @@ Uint32s: TypeAlias = NDArray[np.uint32]
 Float32s: TypeAlias = NDArray[np.float32]
 # Two spans whose item size is known only at run time.
 Chars: TypeAlias = NDArray[np.unsignedinteger[Any]]  # a string's code points: 1, 2 or 4 bytes each
-Ints: TypeAlias = NDArray[np.signedinteger[Any]]  # a caller's tensor: int32 or int64
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]  # an output: int16, int32 or int64
 Atomic: TypeAlias = Annotated[int, "atomic"]  # a field that kernels reach through `atomics.py`
 
 Item = TypeVar("Item", bound=np.generic)
@@ -60,8 +60,8 @@ class Buffer(Generic[Item]):
 
     _cells = memoryview(bytes(8)).cast("q")  # for `__del__`, if Ctrl-C comes before `__init__`
 
-    def __init__(self, cells: memoryview, dtype: type[Item]) -> None:
-        self._cells, self._dtype = cells, np.dtype(dtype)
+    def __init__(self, cells: memoryview, dtype: np.dtype[Item]) -> None:
+        self._cells, self._dtype = cells, dtype
 
     @property
     def size(self) -> int:
@@ -92,12 +92,16 @@ class Struct(int):
 
     fields: ClassVar[dict[str, tuple[int, Any]]]  # name to first cell and annotation
     _size: ClassVar[int]
+    _buffers: ClassVar[list[tuple[str, slice, Any]]]  # each one's name, cells and dtype
 
     def __init_subclass__(cls) -> None:
-        cls.fields, cls._size = {}, 0
+        cls.fields, cls._size, cls._buffers = {}, 0, []
         for name, kind in inspect.get_annotations(cls).items():
             cls.fields[name] = cell, _ = cls._size, kind
-            cls._size += 1 if kind is Atomic or get_origin(kind) is None else _ARRAY_CELLS
+            origin: Any = get_origin(kind)
+            cls._size += 1 if kind is Atomic or origin is None else _ARRAY_CELLS
+            if origin is Buffer:
+                cls._buffers.append((name, slice(cell, cls._size), np.dtype(item_dtype(kind))))
             if kind in (int, bool, Atomic):
                 setattr(cls, name, property(lambda self, cell=cell: self._cells[cell]))  # type: ignore[misc]
 
@@ -105,9 +109,8 @@ class Struct(int):
         storage = (ctypes.c_int64 * (cls._size + 2 * _GAP))()
         self = super().__new__(cls, ctypes.addressof(storage) + 8 * _GAP)
         cells = vars(self)["_cells"] = memoryview(storage).cast("B").cast("q")[_GAP:]
-        for name, (cell, kind) in self.fields.items():
-            if get_origin(kind) is Buffer:
-                vars(self)[name] = Buffer(cells[cell : cell + _ARRAY_CELLS], item_dtype(kind))
+        for name, own_cells, dtype in cls._buffers:
+            vars(self)[name] = Buffer(cells[own_cells], dtype)
         for name, value in values.items():
             setattr(self, name, value)
         return self

@@ -44,22 +44,7 @@ def fill_run(code: Code, out: SpanCode, at: ir.Value, count: ir.Value, value: ir
 
 
 @primitive(types.none)
-def copy_run(
-    code: Code, out: SpanCode, at: ir.Value, count: ir.Value, source: SpanCode, first: ir.Value
-) -> None:
-    """`out[at : at + count] = source[first : first + count]`."""
-    b, item = code.builder, source.items[0]
-
-    def load(i: ir.Value, lanes: int) -> ir.Value:
-        return b.load(source.pointer(b.add(first, i), vector_of(item, lanes)), align=1)
-
-    _store_run(code, out, at, count, load)
-
-
-@primitive(types.none)
-def copy_adding(
-    code: Code, out: SpanCode, at: ir.Value, source: SpanCode, amount: ir.Value
-) -> None:
+def copy_run(code: Code, out: SpanCode, at: ir.Value, source: SpanCode, amount: ir.Value) -> None:
     """`out[at : at + len(source)] = source + amount`."""
     b, item = code.builder, source.items[0]
 

@@ -94,17 +94,28 @@ def assign(code: Code, buffer: BufferCode, source: SpanCode) -> None:
     code.builder.store(source.length, size)
 
 
-@primitive(types.none)
-def clear(code: Code, *buffers: BufferCode) -> None:
+def _clear(code: Code, buffers: tuple[BufferCode, ...], kept_bytes: int) -> None:
     b = code.builder
     for buffer in buffers:
         address, size, capacity = (code.cell(buffer.cells, i) for i in (ADDRESS, SIZE, CAPACITY))
-        kept = i64(KEPT_BYTES * 8 // buffer.item.bitwidth)
+        kept = i64(kept_bytes * 8 // buffer.item.bitwidth)
         b.store(i64(0), size)
         with cgutils.if_unlikely(b, b.icmp_signed(">", b.load(capacity), kept)):
             code.call("PyMem_RawFree", ir.VoidType(), b.inttoptr(b.load(address), POINTER))
             b.store(i64(0), address)
             b.store(i64(0), capacity)
+
+
+@primitive(types.none)
+def clear(code: Code, *buffers: BufferCode) -> None:
+    """Empties buffers. Each keeps its memory, unless that is more than `KEPT_BYTES`."""
+    _clear(code, buffers, KEPT_BYTES)
+
+
+@primitive(types.none)
+def free(code: Code, *buffers: BufferCode) -> None:
+    """Empties buffers, and gives back all their memory."""
+    _clear(code, buffers, 0)
 
 
 @primitive(types.int64)

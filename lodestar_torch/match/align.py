@@ -1,6 +1,6 @@
 """Gives each token its offsets and its word's number, from what either matcher found."""
 
-from ..jit.compile import entry, kernel
+from ..jit.compile import kernel
 from ..jit.memory import Int32s
 from ..jit.spans import items, reserve
 from ..text.words import Words
@@ -32,10 +32,3 @@ def align(
             word_ids[token] = word_id
             token, word, word_id = token + 1, word + 1, word_id + 1
     tokens.offsets.size, tokens.word_ids.size, tokens.next_word_id = 2 * token, token, word_id
-
-
-@entry
-def align_matched(
-    sizes: Int32s, prefix_size: int, words: Words, token_ends: Int32s, tokens: Tokens
-) -> None:
-    align(sizes, prefix_size, words, token_ends, tokens)

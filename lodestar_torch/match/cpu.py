@@ -5,7 +5,7 @@ import numpy as np
 from ..jit.calls import address_of
 from ..jit.compile import entry, kernel
 from ..jit.memory import Buffer, Bytes, Int32s, Struct
-from ..jit.spans import append, clear, items, part, reserve
+from ..jit.spans import clear, items, part, reserve
 from ..text.pack import empty, pack_some, start_packing
 from ..text.read import Texts
 from ..text.rules import Rules
@@ -16,7 +16,7 @@ from . import memo as memos
 from .align import align
 from .memo import SLOT_IDS, Memo, Reader
 from .pieces import Pieces
-from .tokens import Tokens, start_tokens
+from .tokens import Tokens, end_texts, start_tokens
 
 _PACKED_BYTES = 1 << 13  # text is packed and matched in turns, so that it stays in the L1 cache
 _GROUP = 2048  # words whose keys are made together
@@ -106,8 +106,7 @@ def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None
             work, text, group_starts, group_ends, ids, count, part(token_ends, first, last)
         )
     tokens.ids.size = known + count
-    for i in range(len(text_ends)):
-        append(tokens.bounds, known + (token_ends[text_ends[i] - 1] if text_ends[i] else 0))
+    end_texts(tokens, text_ends, token_ends, known)
     if aligned:
         align(work.piece_sizes, work.prefix_size, words, token_ends, tokens)
     clear(work.token_ends)

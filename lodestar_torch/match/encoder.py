@@ -2,10 +2,7 @@
 
 from typing import Any
 
-import torch
-
 from ..jit.lazy import lazy
-from ..text.parcel import Parcel
 from ..text.stage import TextStage
 from ..text.words import PackedWords
 from . import cpu
@@ -35,11 +32,3 @@ class WordPieceEncoder:
 
     def match_on_cpu(self, workspace: cpu.Workspace, words: PackedWords, tokens: Tokens) -> None:
         cpu.match_packed(workspace, words.as_words(), tokens)
-
-    def match_with_triton(
-        self, parcel: Parcel, device: torch.device, tokens: Tokens
-    ) -> torch.Tensor:
-        """The ids stay on the device."""
-        from . import cuda
-
-        return cuda.match(self.pieces, parcel, device, tokens)

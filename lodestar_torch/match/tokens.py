@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..jit.compile import entry, kernel
+from ..jit.compile import inline, kernel
 from ..jit.memory import Buffer, Int32s, Int64s, Struct
-from ..jit.spans import append, assign, clear, items, reserve
+from ..jit.spans import append, clear, items, reserve
 
 
 class Tokens(Struct):
@@ -23,13 +23,11 @@ def start_tokens(tokens: Tokens) -> None:
     tokens.next_word_id = 0
 
 
-@entry
-def load_tokens(tokens: Tokens, text_ends: Int32s, ids: Int32s) -> None:
-    """Takes in what was matched on a device."""
-    start_tokens(tokens)
+@inline
+def end_texts(tokens: Tokens, text_ends: Int64s, token_ends: Int32s, first: int) -> None:
+    """Appends each text's bound. `token_ends` counts from token `first` to each word's end."""
     for i in range(len(text_ends)):
-        append(tokens.bounds, text_ends[i])
-    assign(tokens.ids, ids)
+        append(tokens.bounds, first + (token_ends[text_ends[i] - 1] if text_ends[i] else 0))
 
 
 @kernel

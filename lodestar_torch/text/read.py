@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..jit.compile import entry, inline
-from ..jit.cpython import chars_at, is_str, list_items, locate_str
+from ..jit.calls import address_of
+from ..jit.compile import entry, inline, kernel
+from ..jit.cpython import chars_at, is_str, list_items, locate_str, object_at
 from ..jit.memory import Buffer, Bytes, Chars, Int64s, Struct
 from ..jit.simd import BLOCK
 from ..jit.spans import items, prefetch, reserve
@@ -13,16 +14,26 @@ LONGEST_TEXT = (1 << 31) - 1  # offsets are held as int32
 CHARS_PER_WORD = 5  # a guess, for how far to read and for sharing out work
 
 TEXTS_AHEAD = 6
+WORK_PER_TEXT = 32
+
+# Work is summed for each *group* of strings, so that a large batch is cut without a look at each.
+GROUP = 32
+_TASK = 32 * GROUP  # A thread locates this many strings at a time.
 
 _LINES_AHEAD = 7
-_WORK_PER_TEXT = 32
+_HEADERS_AHEAD = 16
 _ADDRESS, _LENGTH, _ITEM_SIZE, _WORD_LIMIT, _CELLS = range(5)
+_GROUP_SIZE, _GROUP_WORK, _GROUP_CELLS = range(3)
 
 
 class Texts(Struct):
-    """Strings located by `locate_texts`. Their list must live, unchanged, while this is in use."""
+    """Strings located in memory. Their list must live, unchanged, while this is in use."""
 
+    strings: int  # The address of the list.
+    word_limit: int
+    tokens_per_char: int  # If given, enough of each two texts is read to tell which is longer.
     table: Buffer[np.int64]
+    groups: Buffer[np.int64]
     from_end: bool  # the word limits count back from each text's end
     aligned: bool  # record where each word came from
     # Given only for the stretches that a caller's normalizer has rewritten:
@@ -56,22 +67,32 @@ def work_for(texts: Texts, index: int) -> int:
     """About how long a text will take, counted in plain characters."""
     table, row = items(texts.table), index * _CELLS
     chars = min(table[row + _LENGTH], table[row + _WORD_LIMIT] * CHARS_PER_WORD)
-    return chars * min(table[row + _ITEM_SIZE], 2) + _WORK_PER_TEXT
+    return chars * min(table[row + _ITEM_SIZE], 2) + WORK_PER_TEXT
 
 
 @inline
-def locate_texts(
-    texts: Texts, strings: object, limit: int, tokens_per_char: int
-) -> tuple[int, int]:
-    """Returns their size and their work; as the size, `~index` of an item that cannot be read.
+def work_for_group(texts: Texts, group: int) -> int:
+    return items(texts.groups)[group * _GROUP_CELLS + _GROUP_WORK]
 
-    Given the most `tokens_per_char`, enough of each two texts is read to tell which has more.
-    """
-    listed = list_items(strings)
-    count, size, work, texts.table.size = len(listed), 0, 0, 0
-    table = reserve(texts.table, count * _CELLS)
-    texts.table.size = count * _CELLS
-    for index in range(count):
+
+@inline
+def start_locating(texts: Texts, strings: object, word_limit: int, tokens_per_char: int) -> int:
+    """Makes room for a list's strings, and returns how many tasks `locate_some` then has."""
+    texts.strings, count = address_of(strings), len(list_items(strings))
+    texts.word_limit, texts.tokens_per_char = word_limit, tokens_per_char
+    texts.table.size = texts.groups.size = 0
+    texts.table.size = len(reserve(texts.table, count * _CELLS))
+    texts.groups.size = len(reserve(texts.groups, (count + GROUP - 1) // GROUP * _GROUP_CELLS))
+    return (count + _TASK - 1) // _TASK
+
+
+@inline
+def _locate_group(texts: Texts, first: int, last: int) -> tuple[int, int]:
+    listed, table = list_items(object_at(texts.strings)), items(texts.table)
+    limit, tokens_per_char, size, work = texts.word_limit, texts.tokens_per_char, 0, 0
+    for index in range(first, last):
+        ahead = listed[min(index + _HEADERS_AHEAD, len(listed) - 1)]
+        prefetch(chars_at(address_of(ahead), 0, 1), 0)
         item, row = listed[index], index * _CELLS
         if not is_str(item):
             return ~index, 0
@@ -86,11 +107,35 @@ def locate_texts(
             shorter = min(length, table[row - _CELLS + _LENGTH])
             enough = max(limit, tokens_per_char * (shorter + 1))
             table[row + _WORD_LIMIT] = table[row - _CELLS + _WORD_LIMIT] = enough
-    for index in range(count):
+    for index in range(first, last):
         work += work_for(texts, index)
+    return size, work
+
+
+@kernel
+def locate_some(texts: Texts, task: int, member: int) -> None:
+    """Locates one task's strings. The thread that called `start_locating` must hold the GIL."""
+    groups, last = items(texts.groups), min((task + 1) * _TASK, texts.table.size // _CELLS)
+    for first in range(task * _TASK, last, GROUP):
+        row = first // GROUP * _GROUP_CELLS
+        size, work = _locate_group(texts, first, min(first + GROUP, last))
+        groups[row + _GROUP_SIZE], groups[row + _GROUP_WORK] = size, work
+
+
+@inline
+def finish_locating(texts: Texts) -> tuple[int, int]:
+    """Returns the strings' size and work. A negative size is `~index` of an unreadable item."""
+    groups, size, work = items(texts.groups), 0, 0
+    for row in range(0, len(groups), _GROUP_CELLS):
+        if groups[row + _GROUP_SIZE] < 0:
+            return groups[row + _GROUP_SIZE], 0
+        size, work = size + groups[row + _GROUP_SIZE], work + groups[row + _GROUP_WORK]
     return size, work
 
 
 @entry
 def read_whole(texts: Texts, strings: object) -> int:
-    return locate_texts(texts, strings, NO_LIMIT, 0)[0]
+    """Locates strings on this thread, with no word limit. Returns `finish_locating`'s size."""
+    for task in range(start_locating(texts, strings, NO_LIMIT, 0)):
+        locate_some(texts, task, 0)
+    return finish_locating(texts)[0]

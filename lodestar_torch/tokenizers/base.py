@@ -8,7 +8,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ..batch.batch import Batch
-from ..batch.route import Device, Matcher
+from ..batch.devices import Device
+from ..batch.route import Matcher
 from ..vocab.added import AddedToken, with_added
 from ..vocab.save import write_files
 from .single import SingleText

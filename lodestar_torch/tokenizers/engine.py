@@ -10,22 +10,12 @@ import torch
 
 from ..batch import fixed, output
 from ..batch.batch import Batch, Ragged
+from ..batch.devices import CPU, Device, as_device, default_device, must_keep_off_cuda
 from ..batch.job import Encoder
 from ..batch.keywords import MAX_POSITIONS, Keywords, Padding, Side, Truncation
-from ..batch.pipeline import encode
+from ..batch.pipeline import ON_CPU, Route, encode
 from ..batch.request import Request, request_maker
-from ..batch.route import (
-    CPU,
-    ON_CPU,
-    Device,
-    Matcher,
-    Route,
-    as_device,
-    check_matcher,
-    choose_route,
-    default_device,
-    in_loader_worker,
-)
+from ..batch.route import Matcher, check_matcher, choose_route
 from ..text.inputs import Inputs, gather
 from .spec import AnySpec
 
@@ -45,8 +35,8 @@ class Engine(abc.ABC, Generic[AnySpec]):
         LIVE_TOKENIZERS[self._key] = self
         self._variants: dict[tuple[Any, ...], Any] = {}
         self._encoders: dict[tuple[bool, bool], Any] = {(True, True): encoder} if encoder else {}
-        self._encoder = self._encoder_for(True, True)
-        self._request = request_maker(spec.rows, self._encoder.most_tokens_per_char)
+        self._encoder = encoder = self._encoder_for(True, True)
+        self._request = request_maker(spec.rows, encoder.most_tokens_per_char, encoder.id_count)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._spec, self._device_given, self._matcher)
@@ -62,12 +52,15 @@ class Engine(abc.ABC, Generic[AnySpec]):
     @property
     def device(self) -> torch.device:
         """Where batches are delivered."""
-        return CPU if in_loader_worker() else self._device or default_device()
+        return CPU if must_keep_off_cuda() else self._device or default_device()
 
     @property
-    def matcher(self) -> Literal["cpu", "triton"]:
-        """The matcher that makes this tokenizer's batches."""
-        return "triton" if self._route(None).triton else "cpu"
+    def matcher(self) -> Matcher:
+        """What matches this tokenizer's batches, or "auto" if that depends on the batch.
+
+        `Batch.matcher` says which matcher made one batch.
+        """
+        return self._matcher if self._route(None).takes_triton else "cpu"
 
     @property
     def model_max_length(self) -> int | None:
@@ -78,7 +71,7 @@ class Engine(abc.ABC, Generic[AnySpec]):
         if device is not None:
             return choose_route(self._matcher, as_device(device))
         own = self._device or default_device()
-        if (own is CPU and self._matcher != "triton") or in_loader_worker():
+        if (own is CPU and self._matcher != "triton") or must_keep_off_cuda():
             return ON_CPU
         return choose_route(self._matcher, own)
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from ..batch.route import Device, Matcher
+from ..batch.devices import Device
+from ..batch.route import Matcher
 from ..jit.lazy import lazy
 from ..match.unigram_encoder import UnigramEncoder, UnigramPieces
 from ..vocab.checkpoint import Checkpoint, HubOptions

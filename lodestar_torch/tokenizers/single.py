@@ -12,9 +12,8 @@ from ..batch.fill import RAGGED
 from ..batch.job import Job
 from ..batch.keywords import whole_number
 from ..batch.lists import ids_as_list
-from ..batch.pipeline import encode
+from ..batch.pipeline import ON_CPU, encode
 from ..batch.request import Request
-from ..batch.route import ON_CPU
 from ..jit.memory import Ints
 from ..text.inputs import SINGLES, Inputs, gather
 from .lookup import Lookup

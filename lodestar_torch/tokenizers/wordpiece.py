@@ -7,7 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from ..batch.route import Device, Matcher
+from ..batch.devices import Device
+from ..batch.route import Matcher
 from ..jit.lazy import lazy
 from ..match.cpu import warm_up
 from ..match.encoder import WordPieceEncoder

@@ -1,0 +1,101 @@
+"""Delivers a large CPU-matched batch as one narrow number a token, which the device then pads.
+
+Three padded planes of int64 are about 13 times the text, and these *codes* are about half of it. A
+code says all that any column needs to know about a position. With V ids in the vocabulary:
+
+    0 to V - 1      that id, in the first text
+    V to 2V - 1     that id less V, in the second text, if rows have one
+    the next        padding
+    the rest        the template's tokens, in order
+
+A table on the device gives every column's value for every code. Only torch's own operations run
+there, so this needs no Triton.
+"""
+
+import functools
+import math
+
+import numpy as np
+import torch
+
+from ..jit.memory import Int64s, Ints
+from .devices import host_tensor, upload
+from .fill import IDS, RAGGED, fill_bounds, fill_columns
+from .job import Job
+from .layout import FIRST_TEXT, PADDING, PER_TOKEN, TEMPLATE
+
+LEAST_BYTES = 1 << 22  # A smaller output arrives sooner as it is, without the launches.
+
+_KEPT_TABLES = 16
+
+
+def pays(job: Job, shape: tuple[int, ...], device: torch.device) -> bool:
+    """Whether an output of this shape should take this way to its device."""
+    return math.prod(shape) * job.request.dtype.itemsize >= LEAST_BYTES and device.type == "cuda"
+
+
+@functools.lru_cache(_KEPT_TABLES)
+def _table(
+    columns: tuple[tuple[int, ...], ...],
+    id_count: int,
+    texts_per_row: int,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> torch.Tensor:
+    """Each column's value for each code. The copy is complete on return, for any stream to read."""
+
+    def values(column: tuple[int, ...]) -> Int64s:
+        texts = (
+            np.arange(id_count) if value == PER_TOKEN else np.full(id_count, value)
+            for value in column[FIRST_TEXT : FIRST_TEXT + texts_per_row]
+        )
+        return np.concatenate([*texts, [column[PADDING], *column[TEMPLATE:]]])
+
+    return torch.from_numpy(np.stack(list(map(values, columns)))).to(device, dtype)
+
+
+def planes(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -> torch.Tensor:
+    """The first `shape[0]` columns, as one tensor on the device. Nothing waits for it."""
+    request, layout, total = job.request, job.request.layout, job.total
+    table = _table(
+        request.columns[: shape[0]],
+        job.encoder.id_count,
+        layout.texts_per_row,
+        request.dtype,
+        device,
+    )
+    if table.is_cuda:  # The cache may drop the table while this stream still reads it.
+        table.record_stream(torch.cuda.current_stream(device))
+    is_narrow = table.shape[1] <= 1 << 16
+    rows, margin = (0, 0) if width == RAGGED else (shape[1], width)
+
+    # One copy holds each row's start and length, the positions in a row, and then the codes. These
+    # have a margin on both sides, so that a window of the full width fits wherever a row lies.
+    code_cells = -(-(total + 2 * margin) // (4 if is_narrow else 2))
+    sizes = [rows, rows, margin, code_cells]
+    host = host_tensor((sum(sizes),), torch.int64, device)
+    array = host.numpy()
+    codes: Ints = array[len(array) - code_cells :].view(np.int16 if is_narrow else np.int32)
+    fill_columns(job.filling, IDS, len(request.columns) - 1, 1, codes[margin:], RAGGED)
+    if width != RAGGED:
+        _describe_rows(job, array[:rows], array[rows : 2 * rows], array[2 * rows :][:width])
+
+    starts, lengths, positions, cells = upload(host, device).split_with_sizes(sizes)
+    flat = cells.view(torch.uint16).int() if is_narrow else cells.view(torch.int32)
+    if width == RAGGED:
+        return table.index_select(1, flat[:total])
+    windows = flat.unfold(0, width, 1)[starts]
+    windows.masked_fill_(positions >= lengths.unsqueeze(1), request.columns[-1][PADDING])
+    return table.index_select(1, windows.view(-1)).view(shape)
+
+
+def _describe_rows(job: Job, starts: Int64s, lengths: Int64s, positions: Int64s) -> None:
+    """Says where each row's window on the codes starts, and which part of it is the row's own."""
+    width, bounds = len(positions), np.full(len(starts) + 1, job.total)
+    fill_bounds(job.filling, bounds)
+    np.subtract(bounds[1:], bounds[:-1], out=lengths)
+    if job.request.layout.pad_left:
+        starts[:], positions[::-1] = bounds[1:], np.arange(width)
+    else:
+        np.add(bounds[:-1], width, out=starts)
+        positions[:] = np.arange(width)

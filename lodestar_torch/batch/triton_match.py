@@ -1,0 +1,51 @@
+"""Matches a job's words on a device: one upload, two launches, and one wait for the counts."""
+
+import torch
+
+from ..match import cuda
+from ..text.inputs import Inputs
+from .devices import SideStream, explaining_memory, host_tensor, upload
+from .job import Job, WordEncoder
+from .staging import take_reported, write_stream
+
+_LEAST_ROOM = 125  # In percent of the text. English needs about 105.
+_ROOM_PER_STRING = 4  # bytes
+
+
+def _stream_of(
+    encoder: WordEncoder, job: Job, strings: int, is_packed: bool, device: torch.device
+) -> tuple[torch.Tensor, int]:
+    """Returns the stream of words, in memory that is ready to upload, and its number of marks."""
+    staging, text_size = job.staging, job.shares.text_size + _ROOM_PER_STRING * strings + 64
+    size = text_size * max(_LEAST_ROOM, staging.room) // 100
+    while True:  # The size is a guess. If it proves too small, the second try knows it.
+        stream = host_tensor((size,), torch.uint8, device)
+        size, marks = write_stream(
+            staging, encoder.stage.rules, is_packed, encoder.pieces.max_chars, stream.numpy()
+        )
+        if size <= stream.numel():
+            staging.room = min(size * 110 // text_size, 1000)
+            return stream[:size], marks
+
+
+def match(
+    encoder: WordEncoder, job: Job, inputs: Inputs, is_packed: bool, device: torch.device
+) -> None:
+    """Leaves the ids on the device, and gives each share its texts' bounds and any alignment.
+
+    With `is_packed`, the shares hold their words already. The inputs lose their strings.
+    """
+    pieces, aligned = encoder.pieces, job.request.aligned
+    stream, marks = _stream_of(encoder, job, len(inputs.strings), is_packed, device)
+    with explaining_memory(device), SideStream(device) as side:
+        ids, reported = cuda.match(pieces, upload(stream, device), marks)
+        wanted = [
+            host_tensor(tensor.shape, torch.int32, device).copy_(tensor, non_blocking=True)
+            for tensor in [reported, *[ids] * aligned]
+        ]
+        inputs.strings = []  # Letting go of many strings takes about as long as the device does.
+        side.finish(ids)
+    job.device_ids = ids
+    take_reported(
+        job.staging, wanted[0].numpy(), wanted[-1].numpy(), pieces.sizes, len(pieces.prefix)
+    )
