@@ -64,9 +64,8 @@ step() {
         local sanitizer=(compute-sanitizer --error-exitcode 1)
         [[ $mode == run ]] || sanitizer=()
         PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" python3 -m pytest \
-            -k "(triton and not compiles and not interpreter and not test_any and not ids_and_offsets)
-                or wordpiece-40000" tests/test_{triton,routes,text,rows,inputs}.py \
-            --deselect tests/test_routes.py::test_cpu_matched_batches_import_no_triton ;;
+            tests/test_{triton,routes,text,rows,inputs}.py \
+            -k "[triton and not (any_call or ids_and_offsets) or wordpiece-40000" ;;
     corpus) python3 scripts/check_corpus.py $corpus --matcher triton "${rows[@]}" \
         google-bert/bert-base-{uncased,multilingual-cased} ;;
     check) python3 -m lodestar_torch --check ;;
