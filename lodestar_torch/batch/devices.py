@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -131,12 +130,18 @@ def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-@contextlib.contextmanager
-def explaining_memory(device: torch.device) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        advice = "cut its rows with max_length, or take fewer at a time with stream()"
-        raise torch.OutOfMemoryError(
-            f"the batch does not fit in the free memory of {device}; {advice}"
-        ) from error
+class explaining_memory:
+    """Gives advice with any out-of-memory error from its block."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
+        if isinstance(error, torch.OutOfMemoryError):
+            raise torch.OutOfMemoryError(
+                f"the batch does not fit in the free memory of {self._device}; "
+                "cut its rows with max_length, or take fewer at a time with stream()"
+            ) from error

@@ -16,7 +16,7 @@ from ..jit.calls import address_of
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Atomic, Bytes, Int32s, Struct
 from ..jit.simd import KEY
-from ..jit.spans import append, assign, clear, copy16, items, part
+from ..jit.spans import append, assign, clear, copy16, items, part, store8
 from ..jit.threads import run_tasks
 from ..match.align import align
 from ..match.tokens import end_texts, start_tokens
@@ -29,6 +29,7 @@ from .plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SECOND_COUNT, SECOND_STAR
 from .shares import Shares, share_count, strings_of
 
 _MARK = 1 << 32  # `Staging.taken` counts marks from this bit up, and bytes below it.
+_EIGHT_BREAKS = -1  # Every byte of it is 0xFF.
 
 
 class Staging(Struct):
@@ -57,19 +58,18 @@ def _write_words(words: Words, longest: int, marks_words: bool, out: Bytes) -> N
     """Fills `out` with a share's part of the stream, and what is left over with marks."""
     text, starts, ends = items(words.text), items(words.starts), items(words.ends)
     text_ends, out[0], at, first = items(words.text_ends), BREAK, 1, 0
+    breaks = 1 + marks_words
     for index in range(len(text_ends)):
         for word in range(first, text_ends[index]):
-            start = starts[word]
-            size = min(ends[word] - start, longest)
+            # Each of these wide writes overshoots, and the next one writes over the excess.
+            start, size = starts[word], ends[word] - starts[word]
             copy16(out, at, text, start)
             if size > KEY:
+                size = min(size, longest)
                 for i in range(KEY, size, KEY):
                     copy16(out, at + i, text, start + i)
-            at += size
-            out[at] = BREAK
-            if marks_words:
-                out[at + 1] = BREAK
-            at += 1 + marks_words
+            store8(out, at + size, _EIGHT_BREAKS)
+            at += size + breaks
         out[at], first = BREAK, text_ends[index]
         at += not marks_words
     for i in range(at, len(out)):
@@ -106,7 +106,7 @@ def write_stream(
     """Returns the stream's size and its number of marks. If it does not fit, it is incomplete."""
     shares, staging.rules, staging.is_packed = staging.shares, rules, is_packed
     # This many bytes hold more than `max_chars` characters, so the rest of a word cannot matter.
-    staging.stream, staging.longest_word = stream, 4 * (max_chars + 1)
+    staging.stream, staging.longest_word = stream, max(4 * (max_chars + 1), KEY)
     publish(staging.taken, 0)
     run_tasks(shares.team, address_of(_stage_share), address_of(staging), 0, share_count(shares))
     return observe(staging.taken) % _MARK, observe(staging.taken) // _MARK

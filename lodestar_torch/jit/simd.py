@@ -161,34 +161,49 @@ def store_series(code: Code, out: SpanCode, at: ir.Value, first: ir.Value, step:
     b.store(series, out.pointer(at, kind), align=1)
 
 
+def _store_compressed(
+    code: Code, out: SpanCode, at: ir.Value, mask: ir.Value, base: ir.Value
+) -> None:
+    """One AVX-512 instruction lists the set bits, and they are then stored 16 at a time."""
+    b, kind, count = code.builder, ir.VectorType(i32, LANES), code.builder.ctpop(mask)
+    name, lanes = "llvm.x86.avx512.mask.compress.v64i8", _lanes_of(b, mask, BLOCK)
+    packed = code.call(name, _BYTES, _counting(_BYTES), _counting(_BYTES), lanes)
+    done = b.append_basic_block()
+    for first in range(0, BLOCK, LANES):
+        picks = kind(list(range(first, first + LANES)))
+        group = b.zext(b.shuffle_vector(packed, packed, picks), kind)
+        pointer = out.pointer(b.add(at, i64(first)), kind)
+        b.store(b.add(group, splat(b, base, kind)), pointer, align=1)
+        more = b.append_basic_block()
+        b.cbranch(b.icmp_unsigned(">", count, i64(first + LANES)), more, done)
+        b.position_at_end(more)
+    b.branch(done)
+    b.position_at_end(done)
+
+
+def _store_from_table(
+    code: Code, out: SpanCode, at: ir.Value, mask: ir.Value, base: ir.Value
+) -> None:
+    """A table lists the set bits of each byte of the mask, so that there is no branch to miss."""
+    b, entry, kind = code.builder, ir.VectorType(i8, 8), ir.VectorType(i32, 8)
+    listed = (bytes(i for i in range(8) if byte >> i & 1).ljust(8, b"\0") for byte in range(256))
+    table = code.context.insert_const_bytes(b.module, b"".join(listed), "set_bits")
+    for first in range(0, BLOCK, 8):
+        byte = b.and_(b.lshr(mask, i64(first)), i64(0xFF))
+        bits = b.load(b.gep(b.bitcast(table, entry.as_pointer()), [byte]), align=1)
+        positions = b.add(b.add(b.zext(bits, kind), kind([first] * 8)), splat(b, base, kind))
+        b.store(positions, out.pointer(at, kind), align=1)
+        at = b.add(at, b.ctpop(byte))
+
+
 @primitive(types.int64)
 def store_positions(
     code: Code, out: SpanCode, at: ir.Value, mask: ir.Value, base: ir.Value
 ) -> ir.Value:
     """Stores `base + i` as int32 for each set bit i, and returns the index after the last.
 
-    It writes in groups of 16, past the last set bit, rather than branch on each.
+    It may write past the last, but not past `at + BLOCK`.
     """
-    b, kind, count = code.builder, ir.VectorType(i32, LANES), code.builder.ctpop(mask)
-    compresses = _has(code, "avx512vbmi2")
-    if compresses:
-        name, lanes = "llvm.x86.avx512.mask.compress.v64i8", _lanes_of(b, mask, BLOCK)
-        packed = code.call(name, _BYTES, _counting(_BYTES), _counting(_BYTES), lanes)
-    done = b.append_basic_block()
-    for first in range(0, BLOCK, LANES):
-        pointer = out.pointer(b.add(at, i64(first)), kind)
-        if compresses:
-            picks = kind(list(range(first, first + LANES)))
-            group = b.zext(b.shuffle_vector(packed, packed, picks), kind)
-            b.store(b.add(group, splat(b, base, kind)), pointer, align=1)
-        else:
-            for lane in range(LANES):
-                slot = b.gep(b.bitcast(pointer, i32.as_pointer()), [i64(lane)])
-                b.store(b.trunc(b.add(base, b.cttz(mask, i1(0))), i32), slot)
-                mask = b.and_(mask, b.sub(mask, i64(1)))
-        more = b.append_basic_block()
-        b.cbranch(b.icmp_unsigned(">", count, i64(first + LANES)), more, done)
-        b.position_at_end(more)
-    b.branch(done)
-    b.position_at_end(done)
-    return b.add(at, count)
+    store = _store_compressed if _has(code, "avx512vbmi2") else _store_from_table
+    store(code, out, at, mask, base)
+    return code.builder.add(at, code.builder.ctpop(mask))
