@@ -1,6 +1,7 @@
 """A small vocabulary, text that stresses it, and the oracle to compare with."""
 
 import functools
+import multiprocessing
 import os
 import random
 import string
@@ -98,6 +99,15 @@ def pretrained_oracle(name):
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(hub_folder(name))
+
+
+def in_a_forked_child(work):
+    """Whether `work` returns a true value there, within a minute."""
+    context = multiprocessing.get_context("fork")
+    child = context.Process(target=lambda: os._exit(not work()), daemon=True)
+    child.start()
+    child.join(60)
+    return child.exitcode == 0
 
 
 def as_lists(batch):

@@ -1,7 +1,11 @@
+import contextlib
+import dataclasses
 import pickle
+import sqlite3
 import sys
 from multiprocessing import get_all_start_methods
 
+import numpy as np
 import pytest
 import torch
 from support import as_lists, small
@@ -51,6 +55,56 @@ def test_pairs_and_labels_in_other_shapes(tok):
     assert (batch.labels.tolist(), batch.to("meta").extra["n"].is_meta) == ([[1.0, 0.0]], True)
 
 
+@pytest.mark.parametrize("label", [0, [1.0, 0.0], [1, 2, 3], "good"])
+def test_a_tuple_of_two_texts_is_a_pair_whatever_the_label(tok, label):
+    batch = lt.Collator(tok)([(("a", "b"), label)])
+    assert batch.input_ids.tolist() == tok("a", "b").input_ids.tolist()
+    assert list(map(list, batch.labels) if type(label) is list else batch.labels) == [label]
+
+
+def test_a_list_is_split_words_whatever_its_length(tok):
+    for words in ([], ["a"], ["a", "b"], ["a", "b", "c"]):
+        expected = tok([words], is_split_into_words=True).input_ids.tolist()
+        assert lt.Collator(tok)([(words, "good")]).input_ids.tolist() == expected
+        assert lt.Collator(tok)([(np.array(words, object), 1)]).input_ids.tolist() == expected
+        assert lt.Collator(tok, is_split_into_words=True)([words]).input_ids.tolist() == expected
+    pair = lt.Collator(tok)([(["a", "b"], ["c"], [5, 6])])
+    assert pair.labels.tolist() == [[-100, 5, 6, -100, -100, -100]]
+    with pytest.raises(TypeError, match="not a list of words"):
+        lt.Collator(tok, is_split_into_words=True)([("a", "good")])
+
+
+def test_rows_with_named_fields_are_read_by_name(tok):
+    import pandas as pd
+
+    table = pd.DataFrame({"label": ["good"], "text": ["a b"]})
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        rows = [
+            table.iloc[0],
+            next(table.itertuples(index=False)),
+            table.to_records(index=False)[0],
+            dataclasses.make_dataclass("Row", ["label", "text"])("good", "a b"),
+            database.execute("select 'good' as label, 'a b' as text").fetchone(),
+        ]
+    batch = lt.Collator(tok)(rows)
+    assert batch.pop("labels") == ["good"] * len(rows)
+    assert as_lists(batch) == as_lists(tok(["a b"] * len(rows)))
+
+
+@pytest.mark.parametrize("default", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
+def test_labels_keep_their_values_under_any_default_dtype(tok, default):
+    collate, value = lt.Collator(tok), 0.1 if default == torch.float64 else 1234.5
+    torch.set_default_dtype(default)
+    try:
+        for labels in ([value, 1], [1, value], [[1, value], [value, 2]]):
+            assert collate([("a", label) for label in labels]).labels.tolist() == labels
+        assert collate([(["a"], [value])]).labels.tolist() == [[-100, value, -100]]
+        assert collate([{"text": "a", "n": n} for n in (1, value)]).n.tolist() == [1, value]
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_a_batchs_tensors_change_independently(where):
     batch = (
         lt.Collator(small(where), device=where["device"])(["a b"])
@@ -83,6 +137,18 @@ def test_fields_follow_their_windows(tok):
         ([("a", 1), (None, 1)], TypeError, "row 1"),
         ([(["a", "b"], [1])], ValueError, "2 words, but 1 labels"),
         ("one text", TypeError, "batch_size"),
+        ([{"text": "a"}, {"text": "b", "label": 1}], KeyError, "sample 0 has no 'label'"),
+        ([{"text": "a", "label": 1, "labels": 2}], ValueError, "both 'label' and 'labels'"),
+        ([["a", "b"]], TypeError, "sample 0 has no shape.*A sample is a str"),
+        ([np.array(["a", "b"])], TypeError, "sample 0 has no shape"),
+        (["a", ("b", 1)], TypeError, "sample 1 has another shape"),
+        ([("a", 1), ("b", "c", 1)], TypeError, "sample 1 has another shape"),
+        ([("a", "b", "c", 1)], TypeError, "sample 0 has no shape"),
+        ([(("a", "b", "c"), 1)], TypeError, "row 0 .* not text"),
+        ([(("a", "b"), 1), (["a", "b"], 1)], TypeError, "row 1 .* not like row 0"),
+        ([("a", "good", [1]), ("a", 1, [1])], TypeError, "row 1 .* not text"),
+        ([([["a"], ["b"]], 1)], TypeError, "row 0 .* not text"),
+        ([(["a"], 1), (["b"], [1])], TypeError, "sample 0 has one label"),
         ([{"text": "a", "extra": None}], TypeError, "'extra'"),
     ],
 )

@@ -53,7 +53,10 @@ def test_batches_are_right_at_once_on_another_stream_while_a_model_runs(tok):
             torch.cuda._sleep(5_000_000)
             # Each batch is dropped while its copy is still queued, and the next reuses its memory.
             copies.append(tok(part).input_ids.clone())
-            copies += [batch.input_ids.clone() for batch in tok.stream(iter(part), batch_size=1000)]
+            copies += [
+                batch.input_ids.clone()
+                for batch in tok.stream(part, batch_size=1000, prefetch=True)
+            ]
     side.synchronize()
     for i, copy in enumerate(copies):
         assert torch.equal(copy.cpu(), reference(parts[i // 2]).input_ids)
@@ -100,7 +103,7 @@ def test_ten_thousand_streamed_batches_are_right_and_memory_stays_flat(tok):
     expected = small()(TEXTS, max_length=64, padding="max_length").input_ids.cuda()
     wrong, memory = torch.zeros((), dtype=torch.int64, device="cuda"), {}
     texts = itertools.islice(itertools.cycle(TEXTS), 10_000 * 30)
-    for i, batch in enumerate(tok.stream(texts, batch_size=30, max_length=64)):
+    for i, batch in enumerate(tok.stream(texts, batch_size=30, max_length=64, prefetch=True)):
         rows = expected[i * 30 % len(TEXTS) :][:30, : batch.input_ids.shape[1]]
         wrong += (batch.input_ids != rows).sum()
         if i in (1000, 9999):
@@ -159,7 +162,10 @@ def test_out_feeds_a_cuda_graph(tok):
 
 
 def test_a_graph_cannot_capture_the_call_but_can_be_captured_beside_a_stream(tok):
-    batches, counter = tok.stream(iter(TEXTS), batch_size=100), torch.zeros(1, device="cuda")
+    batches, counter = (
+        tok.stream(TEXTS, batch_size=100, prefetch=True),
+        torch.zeros(1, device="cuda"),
+    )
     found = [next(batches)]
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
         counter += 1

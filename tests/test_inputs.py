@@ -129,6 +129,47 @@ def test_fixed_tensors_must_agree(tok):
             tok("a", out=out | {"attention_mask": wrong})
 
 
+def test_fixed_tensors_must_not_overlap(tok):
+    memory = torch.zeros(8, dtype=torch.int64)
+    for first in (0, 3, 4):
+        out = {"input_ids": memory[first : first + 4][None], "attention_mask": memory[None, :4]}
+        if first < 4:
+            with pytest.raises(ValueError, match="share memory"):
+                tok("a", out=out)
+        else:
+            assert tok("a", out=out).attention_mask.tolist() == [[1, 1, 1, 0]]
+
+
+def test_a_tensor_as_a_keyword_is_read_anew_by_each_call(tok):
+    length = torch.tensor(4)
+    collate, widths = lt.Collator(tok, max_length=length), []
+    for _ in range(3):
+        widths.append(tok("a " * 9, max_length=length).input_ids.shape[1])
+        length += 2
+    assert (widths, collate(["a " * 9]).input_ids.shape[1]) == ([4, 6, 8], 4)
+
+
+@pytest.mark.parametrize(
+    ("args", "keywords", "ids", "labels"),
+    [
+        ((torch.bfloat16,), {}, torch.int64, torch.bfloat16),
+        (("cpu", torch.float16, True), {}, torch.int64, torch.float16),
+        ((), {"dtype": float, "copy": True}, torch.int64, torch.float64),
+        ((torch.ones(1).half(),), {}, torch.int64, torch.float16),
+        ((torch.int32,), {}, torch.int32, torch.float32),
+        (("cpu",), {"non_blocking": True}, torch.int64, torch.float32),
+    ],
+)
+def test_moving_a_batch_changes_no_id(args, keywords, ids, labels):
+    batch = lt.Batch(input_ids=torch.tensor([20_961]), labels=torch.tensor([0.5]))
+    moved = batch.to(*args, **keywords)
+    assert (moved.input_ids.dtype, moved.labels.dtype) == (ids, labels)
+    assert as_lists(moved) == as_lists(batch)
+    for narrow in (torch.int16, torch.uint8, torch.bool):
+        with pytest.raises(ValueError, match="cannot hold"):
+            batch.to(narrow)
+
+
 def test_autograd_notices_that_fixed_tensors_were_rewritten(tok):
     out = buffers({"device": "cpu"}, rows=1)
     loss = torch.nn.Embedding(len(PIECES), 2)(tok("a", out=out).input_ids).sum()

@@ -1,6 +1,5 @@
 """Which way each batch takes to a device. Without a GPU, the CPU stands in for CUDA."""
 
-import multiprocessing
 import os
 import pickle
 import subprocess
@@ -12,7 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import PIECES, as_lists, small
+from support import PIECES, as_lists, in_a_forked_child, small
 from test_rows import calls
 from test_sentencepiece import create, trained
 
@@ -227,13 +226,6 @@ def test_the_default_device():
     tok = lt.BertTokenizer.create(lt.WordPieceVocabulary(PIECES))
     expected = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", "cpu")
     assert (tok("a").input_ids.device.type, tok.matcher) == expected
-
-
-def in_a_forked_child(work):
-    child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(not work()))
-    child.start()
-    child.join()
-    return child.exitcode == 0
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

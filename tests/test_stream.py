@@ -1,5 +1,8 @@
+import contextlib
 import itertools
+import os
 import random
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -7,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import as_lists, random_text, small
+from support import as_lists, in_a_forked_child, random_text, small
 
 TEXTS = [random_text(random.Random(i), i % 23) for i in range(50)]
 
@@ -18,7 +21,9 @@ def streaming_threads():
 
 def test_batches_come_in_order(where):
     tok = small(where)
-    batches = list(tok.stream(iter(TEXTS), iter(TEXTS[::-1]), batch_size=20, max_length=9))
+    batches = list(
+        tok.stream(iter(TEXTS), iter(TEXTS[::-1]), batch_size=20, max_length=9, prefetch=True)
+    )
     assert [batch.indices.tolist() for batch in batches] == [
         list(range(50))[i : i + 20] for i in (0, 20, 40)
     ]
@@ -54,7 +59,7 @@ def test_it_works_ahead_within_bounds_and_stops_when_dropped(tok):
                 is_ahead.set()
             yield "a"
 
-    batches = tok.stream(endless(), batch_size=10)
+    batches = tok.stream(endless(), batch_size=10, prefetch=True)
     next(batches)
     assert is_ahead.wait(30)
     [thread] = streaming_threads()
@@ -64,12 +69,13 @@ def test_it_works_ahead_within_bounds_and_stops_when_dropped(tok):
     assert next(counter) <= 40
 
 
-def test_errors_reach_the_caller_after_all_that_came_before(tok):
+@pytest.mark.parametrize("prefetch", [False, True])
+def test_errors_reach_the_caller_after_all_that_came_before(tok, prefetch):
     def failing():
         yield from "abc"
         raise OSError("the disk is gone")
 
-    batches = tok.stream(failing(), batch_size=2)
+    batches = tok.stream(failing(), batch_size=2, prefetch=prefetch)
     assert [len(next(batches).indices) for _ in range(2)] == [2, 1]
     with pytest.raises(OSError, match="the disk is gone"):
         next(batches)
@@ -81,14 +87,78 @@ def test_errors_reach_the_caller_after_all_that_came_before(tok):
         tok.stream(TEXTS, batch_size=0)
 
 
-def test_only_small_batches_of_a_list_are_made_without_a_thread(tok):
+def test_only_large_batches_of_a_list_are_made_on_a_thread(tok):
     results = []
-    for texts, max_length, threads in [(TEXTS, 999, 0), (TEXTS, 99_999, 1), (iter(TEXTS), 999, 1)]:
+    for texts, max_length, threads in [
+        (TEXTS, 999, 0),
+        (TEXTS, 99_999, 1),
+        (iter(TEXTS), 99_999, 0),
+    ]:
         batches = tok.stream(texts, batch_size=7, max_length=max_length)
         first = next(batches)
         assert len(streaming_threads()) == threads
         results.append([(as_lists(b), b.indices.tolist()) for b in (first, *batches)])
     assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.parametrize("max_tokens", [None, 40])
+@pytest.mark.parametrize("bad_row", [0, 1, 9, 333, 640, 699])
+@pytest.mark.parametrize(("bad", "error"), [(None, TypeError), ("b " * 30, ValueError)])
+def test_every_row_before_a_bad_one_is_delivered(tok, max_tokens, bad_row, bad, error):
+    seconds, delivered = ["b"] * 700 + [None], []
+    seconds[bad_row] = bad
+    keywords = {"truncation": "only_first", "max_length": 12, "max_tokens": max_tokens}
+    batches = tok.stream(["a"] * 701, seconds, batch_size=10, **keywords)
+    with pytest.raises(error, match=rf"row {bad_row}\b"):
+        delivered.extend(row for batch in batches for row in batch.indices.tolist())
+    assert sorted(delivered) == list(range(bad_row))
+
+
+def test_an_error_of_the_whole_batch_is_raised_as_it_is(tok):
+    with pytest.raises(ValueError, match="max_positions"):
+        next(tok.stream(["a"] * 9, max_positions=10))
+
+
+@pytest.mark.parametrize("max_tokens", [None, 40])
+def test_a_source_that_is_bound_to_its_thread(tok, max_tokens):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.execute("create table texts (text)")
+        database.executemany("insert into texts values (?)", [("a b",)] * 999)
+        texts = (text for (text,) in database.execute("select text from texts"))
+        assert sum(len(b.indices) for b in tok.stream(texts, max_tokens=max_tokens)) == 999
+
+
+def test_a_live_source_is_read_no_further_than_the_batch_asked_for(tok):
+    requests = iter(range(100))
+    next(tok.stream((f"a {i}" for i in requests), batch_size=3))
+    assert next(requests) == 3
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_prefetching_stream_refuses_to_go_on_in_a_forked_child(tok):
+    next(batches := tok.stream(TEXTS, batch_size=2, prefetch=True))
+
+    def child():
+        with pytest.raises(RuntimeError, match="before a fork"):
+            next(batches)
+        return True
+
+    assert in_a_forked_child(child)
+    assert len(list(batches)) == 24
+
+
+def test_ctrl_c_while_the_thread_starts_leaves_none_behind(tok, monkeypatch):
+    def interrupted(thread, start=threading.Thread.start):
+        start(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        next(tok.stream(TEXTS, batch_size=2, prefetch=True))
+    for thread in streaming_threads():
+        thread.join(30)
+    assert not streaming_threads()
 
 
 def test_batches_made_in_place_can_be_trained_on_later(tok):

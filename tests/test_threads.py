@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support import as_lists, random_text, small
+from support import as_lists, in_a_forked_child, random_text, small
 
+import lodestar_torch as lt
 from lodestar_torch.batch import pipeline
 from lodestar_torch.jit import threads
 from lodestar_torch.jit.atomics import fetch_add, give_way, observe
@@ -124,6 +125,31 @@ def test_fork_while_another_thread_is_in_its_first_call(monkeypatch):
         may_leave.set()
         child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_no_method_hangs_in_a_child_after_torch_has_used_its_threads(tok):
+    words, large = [["hello", "world"] * 40] * 1000, torch.ones(70_000)
+    collate = lt.Collator(tok, max_length=50, return_overflowing_tokens=True)
+
+    def work():
+        batch = tok(words, is_split_into_words=True)
+        ids = batch.word_ids_tensor(), batch.to(torch.int32).input_ids
+        collated = collate([{"text": words[0], "features": large}] * 2).features
+        tok(["a"], out={"input_ids": torch.empty(1000, 100, dtype=torch.int64)})
+        decoded = tok.decode_batch(ids[1][:, 1:]), tok.decode(ids[1].view(-1))
+        row = torch.empty(80_000, dtype=torch.int32)
+        tok.build_inputs_with_special_tokens(batch.input_ids.view(-1)[:70_000], out=row)
+        return len(collated) == 4 and all(decoded) and torch.get_num_threads() == 2
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert work()
+        assert in_a_forked_child(work)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_how_many_threads_a_batch_gets(monkeypatch):

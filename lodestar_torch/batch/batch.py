@@ -1,11 +1,13 @@
 """What a tokenizer call returns."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, cast
 
+import numpy as np
 import torch
 
 from ..jit.memory import Int32s, Int64s, Ints
+from .forks import safe_after_fork
 from .layout import ABSENT
 from .piping import received, to_send
 
@@ -55,8 +57,23 @@ class Batch(dict[str, Any]):
         self._planes = planes
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """A new batch, with `Tensor.to` applied to every tensor."""
-        return self._mapped(lambda tensor: tensor.to(*args, **kwargs))
+        """Returns a new batch on another device or in another dtype, as `Tensor.to` does.
+
+        A floating dtype applies only to floating tensors, such as labels, so that no id is rounded.
+        `torch.int32` and `torch.int64` apply only to integers. Any other dtype is a `ValueError`.
+        """
+        copy, parse = kwargs.pop("copy", False), cast(Any, torch._C._nn._parse_to)
+        device, dtype, non_blocking, memory_format = parse(*args, **kwargs)
+        if not (dtype is None or dtype.is_floating_point or dtype in (torch.int32, torch.int64)):
+            raise ValueError(f"{dtype} cannot hold a batch's ids; use torch.int32 or torch.int64")
+
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            casts = dtype is not None and dtype.is_floating_point == tensor.is_floating_point()
+            own = dtype if casts else None
+            return tensor.to(device, own, non_blocking, copy, memory_format=memory_format)
+
+        with safe_after_fork():
+            return self._mapped(moved)
 
     def pin_memory(self) -> Self:
         return self._mapped(torch.Tensor.pin_memory)
@@ -103,7 +120,8 @@ class Batch(dict[str, Any]):
 
     def word_ids_tensor(self) -> torch.Tensor:
         """Every row's word ids, shaped and placed like `input_ids`, with -1 for None."""
-        return torch.from_numpy(self._aligned().word_ids).to(self["input_ids"].device, torch.int64)
+        word_ids = self._aligned().word_ids.astype(np.int64)  # See `forks.py` for why not in torch.
+        return torch.from_numpy(word_ids).to(self["input_ids"].device)
 
     def sequence_ids(self, row: int = 0) -> list[int | None]:
         """0 over the first text, 1 over the second, and None elsewhere."""

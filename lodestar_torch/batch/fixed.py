@@ -1,5 +1,6 @@
 """Writes a batch into the caller's own tensors, whose shape and address never change."""
 
+import operator
 from collections.abc import Mapping
 
 import torch
@@ -27,7 +28,11 @@ def keywords_for(out: Mapping[str, torch.Tensor], keywords: Keywords) -> Keyword
     for name, kind in kinds.items():
         if kind != kinds["input_ids"]:
             raise ValueError(f"out[{name!r}] must have the shape, dtype and device of input_ids")
-    (_, width), dtype, _ = kinds["input_ids"]
+    (_, width), dtype, device = kinds["input_ids"]
+    size, addresses = out["input_ids"].nbytes, sorted(map(torch.Tensor.data_ptr, out.values()))
+    least_gap = min(map(operator.sub, addresses[1:], addresses), default=size)
+    if least_gap < size and device.type != "meta":
+        raise ValueError("the tensors in out share memory; give each name a tensor of its own")
     if keywords.return_offsets_mapping or keywords.return_overflowing_tokens:
         raise ValueError("offsets and windows cannot be written into out")
     cuts_to_fit = keywords.max_length is None and keywords.truncation

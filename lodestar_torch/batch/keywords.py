@@ -42,7 +42,8 @@ def keywords_from(given: Mapping[str, Any]) -> Keywords:
             f"unexpected keyword {min(unknown)!r}; "
             f"the call's keywords are {', '.join(Keywords._fields)}"
         )
-    return Keywords(**given)
+    # A tensor could change before the keywords are used.
+    return Keywords._make(v.item() if torch.is_tensor(v) else v for v in Keywords(**given))
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

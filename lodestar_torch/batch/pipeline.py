@@ -40,6 +40,8 @@ def always_triton(device: torch.device) -> Route:
 
 
 def _borrow(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
+    if request.forget:
+        request.forget()
     rows = inputs.rows
     if rows * request.least_width > request.max_positions:
         raise too_many_positions(request, rows, request.least_width, None)

@@ -62,6 +62,10 @@ class RowSettings:
 class Request:
     """Made once for each set of keywords, so that a call spends nothing on them."""
 
+    # A tensor given as a keyword can change, and the cache would not notice. Whoever uses such a
+    # request calls this, which takes it out of the cache.
+    forget: Callable[[], None] | None = None
+
     def __init__(
         self,
         settings: RowSettings,
@@ -175,6 +179,9 @@ def request_maker(
 
     @functools.lru_cache(_KEPT_REQUESTS)
     def request(shape: Shape, *keywords: Any, **named: Any) -> Request:
-        return Request(settings, Keywords(*keywords, **named), shape, tokens_per_char, id_count)
+        made = Request(settings, Keywords(*keywords, **named), shape, tokens_per_char, id_count)
+        if any(map(torch.is_tensor, made.keywords)):
+            made.forget = request.cache_clear
+        return made
 
     return request

@@ -1,6 +1,7 @@
 """Runs an iterator on a thread of its own, ahead of the loop that takes its items."""
 
 import atexit
+import os
 import threading
 from collections.abc import Generator, Iterator
 from queue import SimpleQueue
@@ -24,17 +25,23 @@ def run_ahead(items: Iterator[Item], stopped: threading.Event) -> Generator[Item
     def stop() -> None:
         stopped.set()
         taken.put(None)
-        if thread is not threading.current_thread():
+        if thread.is_alive() and thread is not threading.current_thread():
             thread.join(_STOP_WAIT)
 
-    thread.start()
-    atexit.register(stop)
+    process = os.getpid()
     try:
+        atexit.register(stop)
+        thread.start()
         while (item := ready.get()) is not _END:
             if isinstance(item, BaseException):
                 raise item
             taken.put(None)
             yield item
+            if os.getpid() != process:
+                raise RuntimeError(
+                    "this stream was started before a fork, and its thread stayed in the parent; "
+                    "start a new stream in the child"
+                )
     finally:
         if not stopped.is_set():  # else Python is exiting, and this module may be gone
             atexit.unregister(stop)

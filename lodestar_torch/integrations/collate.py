@@ -1,5 +1,6 @@
 """The tokenizer as a DataLoader's collate function."""
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -7,11 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
 from ..batch import output
 from ..batch.batch import Batch, map_tensors
 from ..batch.devices import Device, in_loader_worker, upload
+from ..batch.forks import safe_after_fork
 from ..batch.keywords import keywords_from
 from ..batch.pipeline import ON_CPU, match_parcel, pack_words
 from ..batch.piping import received, to_send
@@ -20,6 +23,7 @@ from ..jit.memory import Int64s
 from ..text.inputs import PAIRS, SINGLES, Inputs, gather
 from ..text.parcel import Parcel
 from ..tokenizers.base import Tokenizer
+from .samples import SampleKeys, read_samples
 
 IGNORED_LABEL = -100  # torch's cross-entropy skips it
 
@@ -47,14 +51,15 @@ class PackedBatch:
 
 
 class Collator:
-    """Makes a `Batch` of strings, `(text, label)` or `(text, text_pair, label)` tuples, or dicts.
+    """Makes a `Batch` of a DataLoader's samples.
 
-    A text that is a list of words is taken as split words, and a list of labels beside it is
-    aligned to the pieces. Other keywords are the tokenizer call's.
+    A sample is a `str`; a tuple `(text, label)` or `(text, text_pair, label)`; or a dict or another
+    row with named fields. A tuple of two texts in the text's place is a pair. A list there is split
+    words, and a list of labels beside it is aligned to the pieces. Other keywords are the call's.
 
     Args:
-        text_key, text_pair_key, label_key: Where dicts keep them. The label becomes `labels`, and
-            other fields are collated as torch would.
+        text_key, text_pair_key, label_key: The names of those fields. The label becomes `labels`,
+            and other fields are collated as torch would.
         label_all_pieces: Give a word's label to each of its pieces, not only to the first.
         split: Only normalize and split; `finish` does the rest, on the tokenizer's device.
         device: Where batches go outside a worker. By default the CPU, so that they can be pinned.
@@ -81,7 +86,7 @@ class Collator:
             keywords_from(keywords),
             tokenizer._key,
         )
-        self._text_key, self._text_pair_key, self._label_key = text_key, text_pair_key, label_key
+        self._keys = SampleKeys(text_key, text_pair_key, label_key)
         self._label_all_pieces, self._split, self._device = label_all_pieces, split, device
         self._packs = split and hasattr(tokenizer._encoder, "stage")
         self._load_kernels()
@@ -89,7 +94,7 @@ class Collator:
     def _load_kernels(self) -> None:
         """Here and now, so that no worker compiles any. It also checks the keywords."""
         tok, inputs = self.tokenizer, gather([[""]], None, True)
-        tok._request(SINGLES if self._text_pair_key is None else PAIRS, *self._keywords)
+        tok._request(SINGLES if self._keys.text_pair is None else PAIRS, *self._keywords)
         request = tok._request(
             inputs.shape, is_split_into_words=True, return_overflowing_tokens=True
         )
@@ -99,14 +104,15 @@ class Collator:
             tok._batch(inputs, request, ON_CPU)
 
     def __call__(self, samples: Sequence[Any]) -> Any:
-        texts, text_pair, fields = self._columns(samples)
-        labels, word_labels = fields.get("labels"), None
-        has_label_lists = labels is not None and _is_sequence(labels[0])
-        is_split = self._is_split(texts, has_label_lists)
-        inputs = gather(texts, text_pair, is_split)
-        if is_split and has_label_lists:
-            word_labels = _flat_word_labels(fields.pop("labels"), texts)
-        fields = {name: _collate(name, values) for name, values in fields.items()}
+        """Returns a `Batch`, or in split mode what `finish` turns into one."""
+        inputs, columns = read_samples(samples, self._keys, self._keywords.is_split_into_words)
+        fields, word_labels = {}, None
+        if inputs.word_bounds is not None and any(map(_is_sequence, columns.get("labels", ()))):
+            word_counts = np.diff(inputs.word_bounds)[:: inputs.shape.texts_per_row]
+            word_labels = _flat_word_labels(columns.pop("labels"), word_counts.tolist())
+        if columns:
+            with safe_after_fork():
+                fields = {name: _collate(name, values) for name, values in columns.items()}
 
         tok, request, in_worker = self.tokenizer, self._request_for(inputs), in_loader_worker()
         if self._packs:
@@ -134,73 +140,17 @@ class Collator:
             output.padded(job, route.device), packed.fields, packed.word_labels
         )
 
-    def _is_split(self, texts: Sequence[Any], has_label_lists: bool) -> bool:
-        if not len(texts) or type(texts[0]) is str or not _is_sequence(texts[0]):
-            if len(texts) and self._keywords.is_split_into_words:
-                raise TypeError(f"sample 0 must hold a list of words, but holds {texts[0]!r}")
-            return False
-        are_pairs = all(isinstance(text, tuple) and len(text) == 2 for text in texts)
-        return self._keywords.is_split_into_words or has_label_lists or not are_pairs
-
     def _request_for(self, inputs: Inputs) -> Request:
         keywords = self._keywords
         if inputs.word_bounds is not None:
             keywords = keywords._replace(is_split_into_words=True)
         return self.tokenizer._request(inputs.shape, *keywords)
 
-    def _columns(
-        self, samples: Sequence[Any]
-    ) -> tuple[Sequence[Any], list[Any] | None, dict[str, list[Any]]]:
-        """The texts, the second texts, and every other field."""
-        if type(samples) is not list and isinstance(samples, str | Mapping):
-            raise TypeError("Collator takes a list of samples; give the DataLoader a batch_size")
-        first = samples[0] if len(samples) else ""
-        if type(first) is str and not self._keywords.is_split_into_words:
-            return samples, None, {}
-        if isinstance(first, Mapping):
-            wanted = [self._text_key, *filter(None, [self._text_pair_key]), *first]
-            try:
-                fields = {key: [sample[key] for sample in samples] for key in dict.fromkeys(wanted)}
-            except (KeyError, TypeError):
-                row, key = next(
-                    (i, k)
-                    for i, s in enumerate(samples)
-                    for k in wanted
-                    if not isinstance(s, Mapping) or k not in s
-                )
-                raise KeyError(
-                    f"sample {row} has no {key!r}; the first sample's keys are {list(first)}, "
-                    "and text_key names the text"
-                ) from None
-            texts, text_pair = (
-                fields.pop(self._text_key),
-                fields.pop(self._text_pair_key or "", None),
-            )
-            if self._label_key in fields:
-                fields["labels"] = fields.pop(self._label_key)
-            return texts, text_pair, fields
-        is_words = self._keywords.is_split_into_words and not (
-            first and isinstance(first[0], list | tuple)
-        )
-        if not isinstance(first, tuple | list) or is_words:
-            return list(samples), None, {}
-        for row, sample in enumerate(samples):
-            if (
-                not isinstance(sample, tuple | list)
-                or len(sample) != len(first)
-                or len(first) not in (2, 3)
-            ):
-                raise TypeError(
-                    f"sample {row} must be (text, label) or (text, text_pair, label), "
-                    "like the others"
-                )
-        texts, *seconds, labels = map(list, zip(*samples, strict=True))
-        return texts, seconds[0] if seconds else None, {"labels": labels}
-
     def _with_fields(self, batch: Batch, fields: dict[str, Any], word_labels: Any) -> Batch:
         device, samples = batch["input_ids"].device, batch._samples
         if samples is not None:
-            fields = {name: _repeated(value, samples) for name, value in fields.items()}
+            with safe_after_fork():
+                fields = {name: _repeated(value, samples) for name, value in fields.items()}
         if word_labels is not None:
             fields = {**fields, "labels": self._piece_labels(batch, word_labels, samples)}
         for name, value in fields.items():
@@ -227,24 +177,37 @@ def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
-def _flat_word_labels(labels: list[Any], sentences: Sequence[Any]) -> tuple[Any, Any]:
+def _as_labels(values: list[Any]) -> NDArray[Any]:
+    """Numbers in the types that losses take. A narrow default dtype must not round them."""
+    array = np.array(values)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"labels must be numbers, not {reprlib.repr(values)}")
+    if array.dtype.kind == "f" and torch.get_default_dtype() != torch.float64:
+        return array.astype(np.float32)
+    return array
+
+
+def _flat_word_labels(labels: list[Any], word_counts: list[int]) -> tuple[Any, Any]:
     """All the labels in a row, and where each sample's start."""
-    counts = list(map(len, labels))
-    for row, (count, words) in enumerate(zip(counts, sentences, strict=True)):
-        if count != len(words):
-            raise ValueError(f"sample {row} has {len(words)} words, but {count} labels")
-    flat = np.array(list(chain.from_iterable(labels)))
-    if flat.dtype.kind not in "biuf":
-        raise TypeError(f"word labels must be numbers, not {flat[0]!r}")
+    for row, (own, words) in enumerate(zip(labels, word_counts, strict=True)):
+        if not _is_sequence(own):
+            raise TypeError(f"sample {row} has one label, but others have a label for each word")
+        if len(own) != words:
+            raise ValueError(f"sample {row} has {words} words, but {len(own)} labels")
+    lists = (own.tolist() if hasattr(own, "tolist") else own for own in labels)
+    flat = _as_labels(list(chain.from_iterable(lists)))
     is_real = flat.dtype.kind == "f" and flat.size
-    return flat.astype(np.float32 if is_real else np.int64), np.cumsum([0, *counts[:-1]])
+    return flat if is_real else flat.astype(np.int64), np.cumsum([0, *word_counts[:-1]])
 
 
 def _collate(name: str, values: list[Any]) -> Any:
     try:
         # Torch would transpose lists and make floats double, and no loss takes either.
-        if name == "labels" and isinstance(values[0], list | tuple | float):
-            return torch.tensor(values)
+        if name == "labels" and isinstance(values[0], list | tuple | float | int):
+            return torch.from_numpy(_as_labels(values))
+        # Torch goes by the first value, and would round the floats that follow an int.
+        if isinstance(values[0], int) and float in map(type, values):
+            return default_collate(list(map(float, values)))
         return default_collate(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"the field {name!r} cannot be collated: {error}") from error

@@ -1,5 +1,6 @@
-"""Batches from any iterable, made on a thread while the caller's model runs."""
+"""Batches from any iterable. Where it is safe and pays, a thread makes them ahead of the caller."""
 
+import bisect
 import contextlib
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sized
@@ -36,6 +37,7 @@ def stream(
     batch_size: int,
     max_tokens: int | None,
     progress: bool,
+    prefetch: bool | None,
     device: Device,
     given: dict[str, Any],
 ) -> Generator[Batch, None, None]:
@@ -53,17 +55,23 @@ def stream(
     total = len(rows) if isinstance(rows, Sized) else None
     if text_pair is not None:
         rows = _paired(rows, _rows(text_pair, "text_pair"))
-    is_quick = (
-        type(texts) in (list, tuple)
-        and type(text_pair) in (list, tuple, type(None))
-        and batch_size * request.usual_width <= _QUICK_POSITIONS
-        and max_tokens is None
-        and tok._matcher != "triton"
-        and tok._encoder.kernel
-    )
+    if prefetch is None:
+        is_quick = (
+            batch_size * request.usual_width <= _QUICK_POSITIONS
+            and max_tokens is None
+            and tok._matcher != "triton"
+            and tok._encoder.kernel
+        )
+        prefetch = not is_quick and all(map(_is_in_memory, (texts, text_pair)))
     batcher = _Batcher(tok, keywords, route, batch_size, max_tokens, paired=text_pair is not None)
-    batches = batcher.batches(iter(rows)) if is_quick else _made_ahead(batcher, iter(rows))
+    batches = _made_ahead(batcher, iter(rows)) if prefetch else batcher.batches(iter(rows))
     return _deliver(batches, total, progress)
+
+
+def _is_in_memory(texts: Any) -> bool:
+    """Any other source may be bound to the caller's thread, as a sqlite3 cursor is."""
+    is_array = hasattr(texts, "tolist") or hasattr(texts, "to_pylist")
+    return texts is None or type(texts) in (list, tuple) or is_array
 
 
 def _rows(texts: Iterable[Any], name: str) -> Iterable[Any]:
@@ -106,13 +114,44 @@ class _Batcher:
     def batches(self, rows: Iterator[Any]) -> Counted:
         first = 0
         for chunk in _chunks(rows, self.batch_size * (GROUPED_BATCHES if self.max_tokens else 1)):
-            if self.max_tokens is None:
-                yield self._batch(chunk, first, np.arange(first, first + len(chunk))), len(chunk)
-            else:
-                for group in self._groups(chunk, first, self.max_tokens):
-                    picked = [chunk[i] for i in group.tolist()]
-                    yield self._batch(picked, first, first + group), len(group)
+            try:
+                yield from self._batches_of(chunk, first)
+            except Exception:
+                # The rows before a bad one are still delivered, and then its error is raised.
+                good, row_error = self._first_bad_row(chunk, first)
+                if row_error is None:
+                    raise
+                if good:
+                    yield from self._batches_of(chunk[:good], first)
+                raise row_error from row_error.__cause__
             first += len(chunk)
+
+    def _batches_of(self, rows: list[Any], first: int) -> Counted:
+        if self.max_tokens is None:
+            yield self._batch(rows, first, np.arange(first, first + len(rows))), len(rows)
+            return
+        for group in self._groups(rows, first, self.max_tokens):
+            yield self._batch([rows[i] for i in group.tolist()], first, first + group), len(group)
+
+    def _first_bad_row(self, rows: list[Any], first: int) -> tuple[int, Exception | None]:
+        """Its index and its error. There is none if only the rows together were at fault."""
+        errors: dict[int, Exception] = {}
+
+        def fails_by(row: int) -> bool:
+            try:
+                self._lengths(rows[: row + 1], first)
+            except Exception as error:
+                errors[row] = error
+            return row in errors
+
+        row = bisect.bisect_left(range(len(rows)), True, key=fails_by)
+        return row, errors.get(row)
+
+    def _lengths(self, rows: list[Any], first: int) -> Int64s:
+        """Each row's number of tokens. Windows are not made, since they could be too many."""
+        tok, inputs = self.tok, self._inputs(rows, first)
+        keywords = self.keywords._replace(max_positions=1 << 62, return_overflowing_tokens=False)
+        return output.counts(encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords)))
 
     def _inputs(self, rows: list[Any], first: int) -> Inputs:
         columns = zip(*rows, strict=True) if self.paired else (rows, None)
@@ -125,12 +164,8 @@ class _Batcher:
 
     def _groups(self, rows: list[Any], first: int, max_tokens: int) -> Iterator[Int64s]:
         """Longest first, so that a budget too large for the device shows at once."""
-        tok, inputs = self.tok, self._inputs(rows, first)
-        request = tok._request(inputs.shape, *self.keywords._replace(max_positions=1 << 62))
-        widths = np.maximum(
-            output.counts(encode(tok._encoder, inputs, request)),
-            request.least_width,
-        )
+        request = self.tok._request(PAIRS if self.paired else SINGLES, *self.keywords)
+        widths = np.maximum(self._lengths(rows, first), request.least_width)
         widths += -widths % request.multiple
         order, done = np.argsort(-widths, kind="stable"), 0
         while done < len(order):
@@ -177,13 +212,17 @@ def _made_ahead(batcher: _Batcher, rows: Iterator[Any]) -> Counted:
 
 
 def _deliver(batches: Counted, total: int | None, progress: bool) -> Generator[Batch, None, None]:
-    with contextlib.ExitStack() as stack:
-        stack.callback(batches.close)
-        if progress:
-            from tqdm.auto import tqdm
+    bar = None
+    if progress:
+        from tqdm.auto import tqdm
 
-            bar = stack.enter_context(tqdm(total=total, unit="text"))
+        bar = tqdm(total=total, unit="text")
+    try:  # An ExitStack would fail here if the stream is left open until Python exits.
         for batch, count in batches:
             yield batch
-            if progress:
+            if bar is not None:
                 bar.update(count)
+    finally:
+        batches.close()
+        if bar is not None:
+            bar.close()

@@ -80,10 +80,11 @@ class Tokenizer(SingleText[AnySpec]):
         batch_size: int = 256,
         max_tokens: int | None = None,
         progress: bool = False,
+        prefetch: bool | None = None,
         device: Device = None,
         **keywords: Any,
     ) -> Generator[Batch, None, None]:
-        """Batches of any iterable of texts, each prepared while the last is in use.
+        """Yields batches of any iterable of texts. A bad row raises after all the rows before it.
 
         `batch.indices` holds each row's place among the texts. Other keywords are the call's.
 
@@ -91,10 +92,15 @@ class Tokenizer(SingleText[AnySpec]):
             max_tokens: Group texts of like length, into batches of at most this many positions,
                 padding included. Without it, rows come in input order.
             progress: Show a progress bar.
+            prefetch: Read and tokenize on a thread, up to two batches ahead. By default that is
+                done for large batches of a list or an array. Pass True for a slow source that any
+                thread may read.
         """
         from ..integrations.stream import stream
 
-        return stream(self, texts, text_pair, batch_size, max_tokens, progress, device, keywords)
+        return stream(
+            self, texts, text_pair, batch_size, max_tokens, progress, prefetch, device, keywords
+        )
 
     def as_transformers(self) -> "TransformersTokenizer":
         """This tokenizer as a `transformers.PreTrainedTokenizerBase`, with its defaults."""

@@ -5,6 +5,7 @@ from typing import ClassVar, cast
 
 import torch
 
+from ..batch.forks import safe_after_fork
 from ..vocab.decode import id_array
 from ..vocab.template import Frame
 from .options import BertOptions
@@ -26,7 +27,8 @@ def _deliver(values: list[int], out: torch.Tensor | None) -> list[int] | int:
         raise ValueError(
             f"out is too small: it holds {len(out)} values, and {len(values)} are needed"
         )
-    out[: len(values)] = torch.tensor(values, dtype=out.dtype)
+    with safe_after_fork():
+        out[: len(values)] = torch.tensor(values, dtype=out.dtype)
     return len(values)
 
 
