@@ -1,29 +1,26 @@
-"""The JIT policy: what a kernel is, when it compiles, and where the machine code is kept.
+"""The JIT policy: what a kernel is, and when it compiles.
 
 `@entry` marks a kernel that Python calls, and `@kernel` or `@inline` one that only kernels call.
 Each has one signature, taken from its annotations, and compiles when first needed.
 """
 
-import contextlib
 import functools
-import hashlib
 import inspect
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
-from numba.core import caching, registry
+from numba import config
+from numba.core import registry
 from numba.core.compiler_lock import global_compiler_lock
 
 from . import access, arguments  # noqa: F401 (importing them teaches Numba our types)
+from .cache import cached
 from .lowering import numba_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parent.parent
 _OPTIONS = {
     "nopython": True,
     "_nrt": False,  # kernels allocate only through buffers, so nothing needs reference counts
@@ -39,41 +36,9 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a 
     )
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
-
-
-@functools.cache
-def _source_digest() -> str:
-    sources = (path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
-    return _digest(b"".join(sources))
-
-
 @functools.cache
 def _announce_compiling() -> None:
     print("lodestar_torch: compiling kernels for this machine (a few seconds)", file=sys.stderr)
-
-
-class _PackageCache(caching.FunctionCache):
-    """Numba's disk cache, made stale by a change to any of the package's files, not only one."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        # The names tell sources and CPUs apart: an older version's files are never even opened,
-        # and machines that share a disk never write each other's.
-        target = (
-            registry.cpu_target.target_context.codegen().magic_tuple(),
-            numba.config.BOUNDSCHECK,
-        )
-        name = f"{self._impl.filename_base}.{_source_digest()}.{_digest(repr(target).encode())}"
-        self._cache_file = caching.IndexDataCacheFile(self.cache_path, name, _source_digest())
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):  # a full disk costs a compile next time, nothing more
-            super().save_overload(signature, compiled)
-            for path in Path(self.cache_path).glob("*.nb[ic]"):
-                if _source_digest() not in path.name:
-                    path.unlink()
 
 
 class _Kernel(registry.CPUDispatcher):
@@ -83,14 +48,21 @@ class _Kernel(registry.CPUDispatcher):
     @global_compiler_lock
     def machine_code(self) -> Any:
         if not self.overloads:
+            _announce_compiling()
             annotations = inspect.get_annotations(self.py_func)
             returns = numba_type(annotations.pop("return"))
-            self.compile(returns(*map(numba_type, annotations.values())))
+            # Kernels cannot run as Python, so `NUMBA_DISABLE_JIT` must not apply to the parts of
+            # Numba that they use. Reloading first keeps `compile` from reading the variable again.
+            config.reload_config()
+            disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+            try:
+                self.compile(returns(*map(numba_type, annotations.values())))
+            finally:
+                config.DISABLE_JIT = disabled
             self.disable_compile()
-        return next(iter(self.overloads.values())).entry_point
+        return next(iter(self.overloads.values()))
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        _announce_compiling()
         self.machine_code()
         return super().get_call_template(args, kws)
 
@@ -110,12 +82,10 @@ def entry(function: Function) -> Function:
     def load() -> Any:
         if call.func is first_call:
             nogil = object not in inspect.get_annotations(function).values()
-            dispatcher = _Kernel(function, nogil=nogil)
-            with contextlib.suppress(RuntimeError):  # no folder is writable: compile each time
-                dispatcher._cache = _PackageCache(function)
+            compiled = cached(function, lambda: _Kernel(function, nogil=nogil).machine_code())
             # From now on the partial goes straight to the machine code, past Numba's dispatcher.
-            kept = vars(call) | {"dispatcher": dispatcher}
-            call.__setstate__((dispatcher.machine_code(), (), {}, kept))  # type: ignore[attr-defined]
+            kept = vars(call) | {"compiled": compiled}
+            call.__setstate__((compiled.entry_point, (), {}, kept))  # type: ignore[attr-defined]
         return call.func
 
     def first_call(*given: Any) -> Any:

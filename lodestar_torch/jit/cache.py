@@ -1,0 +1,136 @@
+"""Keeps each entry's machine code on disk, from one process to the next.
+
+A file is a checksum, the digests of the modules that its writer had imported, and the machine code.
+A process uses it only if the checksum holds and none of those modules differs from its own.
+
+Numba's own cache is not used. It looks only at the kernel's source file as it is on disk, trusts
+what it reads, and ignores a folder that it cannot write to.
+"""
+
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from numba import config
+from numba.core import serialize
+from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
+from numba.misc.appdirs import user_cache_dir
+
+from . import PACKAGE, digest, imported
+
+_MOST_VERSIONS = 4  # of one entry, for one release and target
+_MOST_FILES = 1000  # in a folder, where old releases and renamed entries also leave files
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+
+
+def cached(function: Callable[..., Any], build: Callable[[], CompileResult]) -> CompileResult:
+    """Loads an entry's machine code, or else builds and stores it. Needs Numba's compiler lock."""
+    modules = imported.copy()
+    is_nested = "<locals>" in function.__qualname__  # It may depend on a caller's values.
+    if is_nested or function.__module__ not in modules or None in modules.values():
+        return build()
+    release = getattr(sys.modules[PACKAGE], "__version__", None)
+    stem = f"{function.__module__}.{function.__name__}.{digest((release, _first_target()))}"
+    writable, read_only = _folders()
+    for folder in writable + read_only:
+        if compiled := _load(folder, stem, modules):
+            return compiled
+    compiled = build()
+    # Dynamic globals are addresses in this process, and a changed setting leaves mixed code.
+    if writable and not compiled.library.has_dynamic_globals and _target() == _first_target():
+        with suppress(OSError):  # A full disk costs a compile next time, and nothing more.
+            _store(writable[0], stem, modules, compiled)
+    return compiled
+
+
+def _target() -> tuple[object, ...]:
+    """What decides the machine code, apart from the package's own code."""
+    return (
+        (sys.version, numba.__version__, llvmlite.__version__),
+        cpu_target.target_context.codegen().magic_tuple(),
+        (bool(config.BOUNDSCHECK), config.DEBUGINFO_DEFAULT),
+        (config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE),
+    )
+
+
+_first_target = functools.cache(_target)
+
+
+def _folders() -> tuple[list[Path], list[Path]]:
+    """Of the places that Numba would try, the first that is writable and all that are not."""
+    package = Path(__file__).absolute().parent.parent
+    install = f"{PACKAGE}-{digest(str(package))}"
+    places = [Path(config.CACHE_DIR, install)] if config.CACHE_DIR else []
+    if package.is_dir():
+        places.append(package / "__pycache__" / "kernels")
+    places.append(Path(user_cache_dir("numba", appauthor=False), install))
+    writable: list[Path] = []
+    read_only: list[Path] = []
+    for place in places:
+        if not writable:
+            with suppress(OSError):
+                place.mkdir(parents=True, exist_ok=True)
+        (writable if os.access(place, os.W_OK) else read_only).append(place)
+    return writable[:1], read_only
+
+
+def _latest_first(folder: Path, prefix: str = "") -> list[Path]:
+    """A folder's files, in the order of their last use."""
+    times = {}
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name.startswith(prefix):
+                with suppress(OSError):  # Another process has just removed it.
+                    times[folder / name] = (folder / name).stat().st_mtime_ns
+    return sorted(times, key=times.__getitem__, reverse=True)
+
+
+def _checksum(path: Path, body: bytes) -> bytes:
+    """It covers the name too, so that one entry's file cannot pass for another's."""
+    return hashlib.sha256(os.fsencode(path.name) + body).digest()
+
+
+def _load(folder: Path, stem: str, modules: dict[str, str | None]) -> CompileResult | None:
+    for rank, path in enumerate(_latest_first(folder, stem)):
+        try:
+            data = path.read_bytes()
+        except OSError:
+            continue
+        checksum, body = data[:_CHECKSUM_SIZE], data[_CHECKSUM_SIZE:]
+        if checksum != _checksum(path, body):
+            continue
+        theirs, machine_code = pickle.loads(body)
+        # The entry cannot depend on a module that only one of the two processes has imported.
+        if all(theirs.get(name, ours) == ours for name, ours in modules.items()):
+            if rank:
+                with suppress(OSError):
+                    os.utime(path)  # This keeps a version in use from being removed.
+            cpu_target.target_context.refresh()
+            return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(machine_code))
+    return None
+
+
+def _store(
+    folder: Path, stem: str, modules: dict[str, str | None], compiled: CompileResult
+) -> None:
+    """Readers see all of the file or none of it, however many processes write it at once."""
+    path = folder / f"{stem}.{digest(sorted(modules.items()))}.nbc"
+    body = pickle.dumps((modules, serialize.dumps(compiled._reduce())))
+    partial = folder / f"{uuid.uuid4().hex}.partial"
+    try:
+        partial.write_bytes(_checksum(path, body) + body)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    for old in _latest_first(folder, stem)[_MOST_VERSIONS:] + _latest_first(folder)[_MOST_FILES:]:
+        old.unlink(missing_ok=True)
