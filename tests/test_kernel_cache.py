@@ -135,6 +135,27 @@ def test_a_reload_that_mixes_two_versions_is_not_stored(tiny, first):
     assert not tiny.cached()
 
 
+def test_other_import_hooks_still_work(tiny):
+    """One has only Python 3.11's old interface, and one serves a module of the package."""
+    code = """
+import sys
+from importlib.util import spec_from_file_location
+
+class Old:
+    def find_module(self, name, path): ...
+
+class Redirect:
+    def find_spec(self, name, path, target):
+        return spec_from_file_location(name, "patch.py") if name == "tiny.step" else None
+
+sys.meta_path[:0] = Old(), Redirect()
+"""
+    (tiny.folder / "patch.py").write_text("STEP = 7")
+    assert tiny.run(code + ADD) == ("17", COMPILED)
+    assert tiny.run() == ("11", COMPILED)
+    assert tiny.run(code + ADD) == ("17", LOADED)
+
+
 def test_stale_bytecode_counts_and_not_the_source_beside_it(tiny):
     compileall.compile_dir(tiny.package, invalidation_mode=PycInvalidationMode.UNCHECKED_HASH)
     tiny.set_step(2)

@@ -61,8 +61,9 @@ class _Recorder:
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if not _is_ours(name):
             return None
-        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (other.find_spec(name, path, target) for other in others)
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        finders = (finder for finder in later if hasattr(finder, "find_spec"))
+        specs = (finder.find_spec(name, path, target) for finder in finders)
         spec = next(filter(None, specs), None)
         if spec and (get_code := getattr(spec.loader, "get_code", None)):
 
