@@ -86,6 +86,11 @@ def upgrade(module):
     return f"import pathlib; pathlib.Path('tiny/{module}.py').write_text('STEP = 2')"
 
 
+def search(path):
+    """Code that makes imports look in a folder or zip file first."""
+    return f"import sys; sys.path.insert(0, {str(path)!r}); "
+
+
 @pytest.fixture
 def tiny(tmp_path):
     return Install(tmp_path)
@@ -184,8 +189,8 @@ def test_a_zipped_install(tiny):
         tiny.set_step(step)
         copy_source(tiny.package, tiny.folder / f"{step}/tiny")
         archive = shutil.make_archive(tiny.folder / "app", "zip", tiny.folder / str(step))
-        assert tiny.run(PYTHONPATH=archive) == (f"1{step}", COMPILED)
-        assert tiny.run(PYTHONPATH=archive) == (f"1{step}", LOADED)
+        assert tiny.run(search(archive) + ADD) == (f"1{step}", COMPILED)
+        assert tiny.run(search(archive) + ADD) == (f"1{step}", LOADED)
 
 
 def test_kernels_that_depend_on_more_than_the_package_are_not_stored(tiny):
@@ -271,7 +276,7 @@ def test_the_cache_moves_with_the_package(tiny):
     assert tiny.run() == ("11", COMPILED)
     (tiny.folder / "moved").mkdir()
     tiny.package.rename(tiny.folder / "moved/tiny")
-    assert tiny.run(PYTHONPATH=tiny.folder / "moved") == ("11", LOADED)
+    assert tiny.run(search(tiny.folder / "moved") + ADD) == ("11", LOADED)
 
 
 @on_linux
@@ -331,6 +336,15 @@ def test_files_of_kernels_that_are_gone_do_not_pile_up(tiny):
     assert tiny.run(ADD_LATE) == ("11", COMPILED)
     assert len(tiny.cached()) == 1000
     assert tiny.run(f"{ADD}; {ADD_LATE}") == ("11\n11", LOADED)
+
+
+def test_files_dated_in_the_future_do_not_push_out_a_new_one(tiny):
+    tiny.run()
+    [path] = tiny.cached()
+    for number in range(4):
+        os.utime(shutil.copy(path, path.with_suffix(f".{number}.nbc")), (1 << 32, 1 << 32))
+    tiny.set_step(2)
+    assert [tiny.run(), tiny.run()] == [("12", COMPILED), ("12", LOADED)]
 
 
 def test_numba_disable_jit_applies_only_to_the_users_own_functions(tiny):

@@ -133,4 +133,5 @@ def _store(
     finally:
         partial.unlink(missing_ok=True)
     for old in _latest_first(folder, stem)[_MOST_VERSIONS:] + _latest_first(folder)[_MOST_FILES:]:
-        old.unlink(missing_ok=True)
+        if old != path:  # Another machine's clock may have dated the rest later.
+            old.unlink(missing_ok=True)
