@@ -97,13 +97,15 @@ def tiny(tmp_path):
 
 
 def test_the_real_package_is_cached_until_another_of_its_files_changes(tiny):
+    """It runs first from a zip file, and then from a folder."""
     copy_source(SOURCE, tiny.folder / "lodestar_torch")
+    archive = shutil.make_archive(tiny.folder / "app", "zip", tiny.folder, "lodestar_torch")
     code = (
         "from lodestar_torch.text.normalize import *; "
         "print(normalize_str(load_normalizer(clean=True), 'a\\0b'))"
     )
-    assert tiny.run(code, PYTHONHASHSEED=1) == ("b'ab'", COMPILED)
-    assert tiny.run(code, PYTHONHASHSEED=2) == ("b'ab'", LOADED)
+    assert tiny.run(search(archive) + code, PYTHONHASHSEED=1) == ("b'ab'", COMPILED)
+    assert tiny.run(search(archive) + code, PYTHONHASHSEED=2) == ("b'ab'", LOADED)
     callee = tiny.folder / "lodestar_torch/text/unicode.py"
     callee.write_text(callee.read_text().replace("CONTROL = 1 ", "CONTROL = 0 "))
     assert tiny.run(code) == (r"b'a\x00b'", COMPILED)

@@ -1,14 +1,14 @@
 """The oracle's facts about each code point, as `scripts/record_unicode.py` recorded them; UTF-8."""
 
 import functools
-from pathlib import Path
+from importlib import resources
 
 import numpy as np
 
 from ..jit.compile import inline, kernel
 from ..jit.memory import Bytes, Chars, Int32s, Struct
 
-DATA_FILE = Path(__file__).with_name("unicode.npz")
+DATA_FILE = resources.files(__package__) / "unicode.npz"  # The package may be in a zip file.
 CODE_POINTS = 0x110000
 
 CONTROL = 1  # BERT deletes it
@@ -34,7 +34,7 @@ class Unicode(Struct):
 
 @functools.cache
 def load_unicode() -> Unicode:
-    with np.load(DATA_FILE) as tables:
+    with DATA_FILE.open("rb") as file, np.load(file) as tables:
         return Unicode(**tables)
 
 
