@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..batch.batch import Batch
+from ..batch.forks import safe_after_fork
 from ..tokenizers.engine import LIVE_TOKENIZERS
 
 MOST_ROWS, MOST_CHIPS, MOST_CHARS = 8, 64, 24
@@ -68,6 +69,7 @@ def _row(tok: Any, number: int, ids: list[int], mask: list[int]) -> str:
     return f"<div>{''.join(chips)}</div>"
 
 
+@safe_after_fork()
 def batch_html(batch: Batch) -> str | None:
     """None if the batch no longer has rows of ids to show; a notebook then shows its `repr`."""
     ids = batch.get("input_ids")
