@@ -53,16 +53,25 @@ def as_device(device: torch.device | str | int) -> torch.device:
         raise ValueError(f"device={device!r} is not usable: {error}") from error
 
 
+def _refuse_capture() -> None:
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "a CUDA graph cannot capture tokenizing; capture only the model, and call the "
+            "tokenizer with out= before each replay"
+        )
+
+
 def usable_cuda_device(device: torch.device) -> torch.device:
     """Returns the device with its index, or says why this process cannot use it."""
-    if not torch.cuda.is_initialized():
-        if torch.cuda._is_in_bad_fork():
-            raise RuntimeError(
-                f"device='{device}' was asked for in a process that was forked after its parent "
-                "had touched CUDA; use the CPU here, or start the process with 'spawn'"
-            )
-        if not torch.cuda.is_available():
-            raise RuntimeError(f"device='{device}' was asked for, but torch finds no CUDA device")
+    if torch.cuda.is_initialized():
+        _refuse_capture()
+    elif torch.cuda._is_in_bad_fork():
+        raise RuntimeError(
+            f"device='{device}' was asked for in a process that was forked after its parent "
+            "had touched CUDA; use the CPU here, or start the process with 'spawn'"
+        )
+    elif not torch.cuda.is_available():
+        raise RuntimeError(f"device='{device}' was asked for, but torch finds no CUDA device")
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
 
 
@@ -116,11 +125,7 @@ def host_tensor(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
     if device.type != "cuda":
         return torch.empty(shape, dtype=dtype, device=CPU)
     with using(device):  # Pinning would otherwise make a context on GPU 0.
-        if torch.cuda.is_current_stream_capturing():
-            raise RuntimeError(
-                "a CUDA graph cannot capture tokenizing; capture only the model, and call the "
-                "tokenizer with out= before each replay"
-            )
+        _refuse_capture()  # A stream chooses its route once, and may be read during a capture.
         pins = math.prod(shape) * dtype.itemsize <= MOST_PINNED_BYTES
         return torch.empty(shape, dtype=dtype, device=CPU, pin_memory=pins)
 

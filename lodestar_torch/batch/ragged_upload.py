@@ -56,17 +56,8 @@ def _table(
 
 def planes(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -> torch.Tensor:
     """The first `shape[0]` columns, as one tensor on the device. Nothing waits for it."""
-    request, layout, total = job.request, job.request.layout, job.total
-    table = _table(
-        request.columns[: shape[0]],
-        job.encoder.id_count,
-        layout.texts_per_row,
-        request.dtype,
-        device,
-    )
-    if table.is_cuda:  # The cache may drop the table while this stream still reads it.
-        table.record_stream(torch.cuda.current_stream(device))
-    is_narrow = table.shape[1] <= 1 << 16
+    request, total = job.request, job.total
+    is_narrow = max(request.columns[-1]) < 1 << 16
     rows, margin = (0, 0) if width == RAGGED else (shape[1], width)
 
     # One copy holds each row's start and length, the positions in a row, and then the codes. These
@@ -80,6 +71,10 @@ def planes(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -
     if width != RAGGED:
         _describe_rows(job, array[:rows], array[rows : 2 * rows], array[2 * rows :][:width])
 
+    columns, texts_per_row = request.columns[: shape[0]], request.layout.texts_per_row
+    table = _table(columns, job.encoder.id_count, texts_per_row, request.dtype, device)
+    if table.is_cuda:  # The cache may drop the table while this stream still reads it.
+        table.record_stream(torch.cuda.current_stream(device))
     starts, lengths, positions, cells = upload(host, device).split_with_sizes(sizes)
     flat = cells.view(torch.uint16).int() if is_narrow else cells.view(torch.int32)
     if width == RAGGED:
