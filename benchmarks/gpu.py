@@ -148,6 +148,7 @@ def device_times(work: Callable[[], Any], on_gpu: bool) -> dict[str, float]:
 def kernels(bench: Bench) -> str:
     tok, rows, repeats = bench.tokenizer("triton"), [], 5 if bench.on_gpu else 1
     batches = [bench.texts("news", count) for count in (4096, 65_536)]
+    right_ids = [bench.tokenizer("cpu")(texts, max_length=LENGTH).input_ids for texts in batches]
     settings = [
         *(
             (cuda, {"BLOCK": block, "WARPS": warps, "MOST_SPANS": spans})
@@ -163,9 +164,10 @@ def kernels(bench: Bench) -> str:
         names = ["match_words", "gather_pieces"] if module is cuda else ["fill_rows"]
         rows.append([" + ".join(names), ", ".join(f"{k}={v}" for k, v in values.items())])
         with patch.multiple(module, **values):
-            for texts in batches:
+            for texts, expected in zip(batches, right_ids, strict=True):
                 call = functools.partial(tok, texts, max_length=LENGTH)
-                call()
+                if not torch.equal(call().input_ids, expected):
+                    raise SystemExit(f"the ids are wrong with {values}")
                 times = device_times(lambda c=call: [c() for _ in range(repeats)], bench.on_gpu)
                 cells = (microseconds(times.get(name, 0) / repeats) for name in names)
                 rows[-1].append(" + ".join(cells))

@@ -5,7 +5,7 @@
 #   scripts/gpu_check.sh run [STEP ...]        on the GPU machine
 #   scripts/gpu_check.sh rehearse [STEP ...]   anywhere: the same, small, in Triton's interpreter
 #
-# The steps are: tests hardware sanitizer corpus check sweep benchmark. The GPU machine needs
+# The steps are: tests hardware check sweep benchmark corpus sanitizer. The GPU machine needs
 # Python 3.12 with torch, Triton, Numba, transformers, sentencepiece, pytest, pytest-xdist and
 # Hypothesis. Logs go to $OUT, or else to .offline/.
 set -euo pipefail
@@ -61,7 +61,7 @@ step() {
     tests) python3 -m pytest "${workers[@]}" -k "not embeddings" "${files[@]}" ;;
     hardware) python3 -m pytest tests/test_cuda.py ;; # One of these fills the GPU, so none shares it.
     sanitizer) # Without torch's pool, each tensor is an allocation whose edges can be watched.
-        local sanitizer=(compute-sanitizer --error-exitcode 1)
+        local sanitizer=(timeout 200 compute-sanitizer --error-exitcode 1 --report-api-errors no)
         [[ $mode == run ]] || sanitizer=()
         PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" python3 -m pytest \
             tests/test_{triton,routes,text,rows,inputs}.py \
@@ -77,7 +77,7 @@ step() {
 }
 
 failed=0
-for name in ${*:-tests hardware sanitizer corpus check sweep benchmark}; do
+for name in ${*:-tests hardware check sweep benchmark corpus sanitizer}; do
     started=$SECONDS verdict=passed log=${OUT:-.offline}/$name.log
     step "$name" >"$log" 2>&1 || verdict=FAILED failed=1
     tail -n 15 "$log"

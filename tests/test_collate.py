@@ -25,6 +25,7 @@ def test_strings_tuples_and_dicts(tok):
     labels = {"labels": [0, 1, 0, 1, 0]}
     assert as_lists(collate(TEXTS)) == expected
     assert as_lists(collate([(row["text"], row["label"]) for row in ROWS])) == expected | labels
+    assert as_lists(collate(iter(TEXTS))) == expected
     batch = collate(ROWS)
     assert batch.pop("name") == [row["name"] for row in ROWS]
     assert as_lists(batch) == expected | labels | {"weight": [0, 0.5, 1, 1.5, 2]}
@@ -97,10 +98,12 @@ def test_labels_keep_their_values_under_any_default_dtype(tok, default):
     collate, value = lt.Collator(tok), 0.1 if default == torch.float64 else 1234.5
     torch.set_default_dtype(default)
     try:
-        for labels in ([value, 1], [1, value], [[1, value], [value, 2]]):
+        for labels in ([value, 1], [1, value], [np.int64(1), value], [[1, value], [value, 2]]):
             assert collate([("a", label) for label in labels]).labels.tolist() == labels
         assert collate([(["a"], [value])]).labels.tolist() == [[-100, value, -100]]
         assert collate([{"text": "a", "n": n} for n in (1, value)]).n.tolist() == [1, value]
+        nested = collate([("a", {"n": [n]}) for n in (np.int64(1), value)])
+        assert nested.labels["n"][0].tolist() == [1, value]
     finally:
         torch.set_default_dtype(torch.float32)
 

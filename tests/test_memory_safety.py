@@ -43,13 +43,13 @@ def test_text_that_ends_at_a_guard_page(unit):
             text = (unit * 99)[:size]
             expected, request = tok.encode_to_ids(text), tok._request(SINGLES)
             for at_end in (False, True):
-                job = pipeline._read(tok._encoder, inputs := gather(text), request, 1)
+                job = pipeline._read(tok._encoder, gather(text), request, 1)
                 row = job.shares.texts.table.view()
                 data = ctypes.string_at(int(row[0]), int(row[1] * row[2]))
                 start = 2 * page - len(data) if at_end else page
                 memory[start : start + len(data)] = data
                 row[0] = array.ctypes.data + start
-                pipeline._encode(job, tok._encoder.kernel, inputs)
+                pipeline._encode(job, tok._encoder.kernel)
                 assert output.padded(job, CPU).input_ids.tolist() == [expected]
 
 

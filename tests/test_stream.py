@@ -114,9 +114,24 @@ def test_every_row_before_a_bad_one_is_delivered(tok, max_tokens, bad_row, bad, 
     assert sorted(delivered) == list(range(bad_row))
 
 
-def test_an_error_of_the_whole_batch_is_raised_as_it_is(tok):
-    with pytest.raises(ValueError, match="max_positions"):
-        next(tok.stream(["a"] * 9, max_positions=10))
+@pytest.mark.parametrize(
+    ("texts", "keywords"),
+    [
+        (["a"] * 5 + ["a " * 500, "a"], {"max_positions": 100}),
+        (["a"] * 5 + ["a " * 500, "a"], {"max_positions": 100, "max_tokens": 999}),
+        ([("a", "b")] * 5 + [None], {}),
+        (
+            [("a", "b")] * 5 + [("a b c d", "a " * 30)],
+            {"max_length": 9, "stride": 3, "truncation": "only_second"},
+        ),
+    ],
+)
+def test_other_kinds_of_bad_row(tok, texts, keywords):
+    windows, delivered = "stride" in keywords, []
+    batches = tok.stream(texts, batch_size=4, return_overflowing_tokens=windows, **keywords)
+    with pytest.raises((TypeError, ValueError), match=r"row 5\b"):
+        delivered.extend(row for batch in batches for row in batch.indices.tolist())
+    assert sorted(delivered) == list(range(5))
 
 
 @pytest.mark.parametrize("max_tokens", [None, 40])

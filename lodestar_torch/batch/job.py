@@ -61,6 +61,7 @@ class Job:
         "device_ids",
         "encoder",
         "filling",
+        "first_row",
         "longest",
         "released_at",
         "request",
@@ -73,6 +74,7 @@ class Job:
 
     encoder: Encoder  # only while it is lent, so that a tokenizer is freed as soon as it is dropped
     request: Request
+    first_row: int  # What messages call the first row.
     size: int  # of the strings
     # As planned:
     rows: int

@@ -24,7 +24,7 @@ def width_of(job: Job) -> int:
     width = longest if longest > request.least_width else request.least_width
     width += -width % request.multiple
     if job.rows * width > request.max_positions:
-        raise too_many_positions(request, job.rows, width, job.shares.plan.sample)
+        raise too_many_positions(request, job.rows, width, job.first_row + job.shares.plan.sample)
     if not request.pads and job.shares.plan.shortest < longest:
         raise ValueError(
             "the rows differ in length, so without padding they make no tensor; leave padding on, "

@@ -49,7 +49,7 @@ def _borrow(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
         job = encoder.idle_jobs.pop()
     except IndexError:
         job = Job(encoder)
-    job.encoder, job.request = encoder, request
+    job.encoder, job.request, job.first_row = encoder, request, inputs.first_row
     if inputs.word_bounds is not None:
         take_word_bounds(job.shares, inputs.word_bounds)
     return job
@@ -65,7 +65,7 @@ def _read(encoder: Encoder, inputs: Inputs, request: Request, threads: int) -> J
     return job
 
 
-def _encode(job: Job, kernel: int, inputs: Inputs) -> Job:
+def _encode(job: Job, kernel: int) -> Job:
     while True:
         outcome, job.rows, job.longest, job.total = encode_some(job.shares, kernel)
         if outcome == plan.PLANNED:
@@ -75,7 +75,7 @@ def _encode(job: Job, kernel: int, inputs: Inputs) -> Job:
             if kernel:
                 job.make_workspaces(job.shares.team.size)
         elif outcome != UNFINISHED:
-            _refuse(job, outcome, inputs)
+            _refuse(job, outcome)
 
 
 def _packed_in_python(
@@ -93,7 +93,7 @@ def _match_with_triton(
     from . import triton_match  # Importing Triton takes time, and only this route needs it.
 
     triton_match.match(encoder, job, inputs, is_packed, device)
-    return _encode(job, 0, inputs)
+    return _encode(job, 0)
 
 
 def encode(encoder: Any, inputs: Inputs, request: Request, route: Route = ON_CPU) -> Job:
@@ -108,7 +108,7 @@ def encode(encoder: Any, inputs: Inputs, request: Request, route: Route = ON_CPU
     if not kernel:
         for share, words in _packed_in_python(encoder, job, inputs):
             encoder.match_on_cpu(job.make_workspaces(1)[0], words, share.tokens)
-    return _encode(job, kernel, inputs)
+    return _encode(job, kernel)
 
 
 def pack_words(encoder: WordEncoder, inputs: Inputs, request: Request) -> Parcel:
@@ -131,12 +131,12 @@ def match_parcel(
         words.as_words(share.words)
         return _match_with_triton(encoder, job, inputs, True, route.device)
     encoder.match_on_cpu(job.make_workspaces(1)[0], words, share.tokens)
-    return _encode(job, 0, inputs)
+    return _encode(job, 0)
 
 
-def _refuse(job: Job, outcome: int, inputs: Inputs) -> NoReturn:
+def _refuse(job: Job, outcome: int) -> NoReturn:
     request, keywords = job.request, job.request.keywords
-    row, window = inputs.first_row + job.shares.plan.sample, job.shares.plan.window
+    row, window = job.first_row + job.shares.plan.sample, job.shares.plan.window
     if outcome == plan.TOO_SHORT:
         raise ValueError(
             f"row {row}: the text that truncation={keywords.truncation!r} may cut is too short to "

@@ -25,7 +25,7 @@ _MAX_CHARS = 6
 # The words have: one piece; several; a step back after "abc"; no first piece; no later piece; many
 # bytes but few enough characters; one character too many; far too many; and an added token.
 _TEXT = "a, abcdbb abc x abx дддддд abbbbbb " + "a" * 40 + "[SEP] "
-# The long text fills more spans than a block has lanes, and its row more blocks than one.
+# The long text fills more spans than a warp has lanes, and several programs loop over its row.
 _TEXTS = [_TEXT, "", _TEXT * 150, "ab", _TEXT * 3]
 _SPARE_ROWS = 2
 
@@ -36,6 +36,7 @@ def _outputs(encoder: WordPieceEncoder, route: Route) -> Iterator[torch.Tensor]:
     request_for = request_maker(settings, encoder.most_tokens_per_char, encoder.id_count)
     calls: list[tuple[list[str] | None, dict[str, Any]]] = [
         (None, {"padding": False}),
+        (_TEXTS[::-1], {"padding": False, "max_length": 30}),
         (None, {"max_length": 20, "dtype": torch.int32}),
         (_TEXTS[::-1], {"max_length": 300, "padding_side": "left"}),
     ]

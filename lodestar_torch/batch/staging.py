@@ -28,6 +28,10 @@ from .layout import template_size
 from .plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SECOND_COUNT, SECOND_START
 from .shares import Shares, share_count, strings_of
 
+# The cells of a row in the device's plan. A row of one text ends after the first two.
+START, COUNT, PAIRED_START, PAIRED_COUNT = range(4)
+CELLS_PER_TEXT = 2
+
 _MARK = 1 << 32  # `Staging.taken` counts marks from this bit up, and bytes below it.
 _EIGHT_BREAKS = -1  # Every byte of it is 0xFF.
 
@@ -146,25 +150,26 @@ def take_reported(
 def _write_share_rows(staging: Staging, index: int, member: int) -> None:
     share, layout, cells = staging.shares.each[index], staging.shares.layout, staging.cells
     rows, table, first_token = items(share.plan.rows), staging.table, share.first_token
-    is_paired, passed = layout.texts_per_row == 2, share.first_position
-    passed -= share.first_row * template_size(layout)
+    is_paired, is_ragged = layout.texts_per_row == 2, cells > CELLS_PER_TEXT * layout.texts_per_row
+    earlier_tokens = share.first_position - share.first_row * template_size(layout)
     for r in range(share.plan.count):
         row, at = r * ROW_CELLS, (share.first_row + r) * cells
-        table[at], table[at + 1] = first_token + rows[row + FIRST_START], rows[row + FIRST_COUNT]
+        table[at + START] = first_token + rows[row + FIRST_START]
+        table[at + COUNT] = rows[row + FIRST_COUNT]
         if is_paired:
-            table[at + 2] = first_token + rows[row + SECOND_START]
-            table[at + 3] = rows[row + SECOND_COUNT]
-        if cells % 2:
-            table[at + cells - 1] = passed
-            passed += rows[row + FIRST_COUNT] + rows[row + SECOND_COUNT]
+            table[at + PAIRED_START] = first_token + rows[row + SECOND_START]
+            table[at + PAIRED_COUNT] = rows[row + SECOND_COUNT]
+        if is_ragged:
+            table[at + cells - 1] = earlier_tokens
+            earlier_tokens += rows[row + FIRST_COUNT] + rows[row + SECOND_COUNT]
 
 
 @entry
 def write_rows(staging: Staging, table: Int32s, cells: int) -> None:
     """Writes the plan for the device, in `cells` numbers a row, and then the layout's columns.
 
-    A row has the start and the count of each text's tokens. If `cells` is odd, the output is
-    ragged, and the last number is how many tokens of text the rows before it hold.
+    A row has the start and the count of each text's tokens. For a ragged output it has one cell
+    more, which says how many tokens of text the rows before it hold.
     """
     shares, staging.table, staging.cells = staging.shares, table, cells
     columns, task = shares.layout.columns, address_of(_write_share_rows)

@@ -5,16 +5,20 @@ import triton
 import triton.language as tl
 
 from . import layout as columns
+from . import staging
 from .devices import host_tensor, upload, using
 from .fill import RAGGED
 from .job import Job
-from .staging import write_rows
 
 BLOCK, WARPS = 128, 2
 
 _ENOUGH_PROGRAMS = 4096  # With fewer rows than this, several programs share a long row.
+_LEAST_TURNS = 2  # Each of them writes this many blocks or more, so a small probe loops too.
 _INTERPRETED_BLOCK = 1024
 
+_START, _COUNT, _PAIRED_START, _PAIRED_COUNT = map(
+    tl.constexpr, (staging.START, staging.COUNT, staging.PAIRED_START, staging.PAIRED_COUNT)
+)
 _RAGGED = tl.constexpr(RAGGED)
 _PADDING, _FIRST_TEXT, _SECOND_TEXT, _TEMPLATE, _PER_TOKEN = map(
     tl.constexpr,
@@ -57,16 +61,16 @@ def fill_rows(
     """
     row, template = tl.program_id(0).to(tl.int64), before + between + after
     plan, is_planned = table + row * cells, row < row_count
-    is_paired, is_ragged = is_planned & (cells >= 4), width == _RAGGED
-    first_start = tl.load(plan, mask=is_planned, other=0)
-    first = tl.load(plan + 1, mask=is_planned, other=0).to(tl.int64)
-    second_start = tl.load(plan + 2, mask=is_paired, other=0)
-    second = tl.load(plan + 3, mask=is_paired, other=0)
-    passed = tl.load(plan + cells - 1, mask=is_ragged, other=0)
+    is_paired, is_ragged = is_planned & (cells > _PAIRED_COUNT), width == _RAGGED
+    first_start = tl.load(plan + _START, mask=is_planned, other=0)
+    first = tl.load(plan + _COUNT, mask=is_planned, other=0).to(tl.int64)
+    second_start = tl.load(plan + _PAIRED_START, mask=is_paired, other=0)
+    second = tl.load(plan + _PAIRED_COUNT, mask=is_paired, other=0)
+    earlier_tokens = tl.load(plan + cells - 1, mask=is_ragged, other=0)
     second_at = before + first + between
     length = tl.where(is_planned, second_at + second + after, 0)
     size = tl.maximum(width, length)
-    target = out + passed + row * tl.where(is_ragged, template, width)
+    target = out + earlier_tokens + row * tl.where(is_ragged, template, width)
 
     done = tl.program_id(1).to(tl.int64) * BLOCK
     while done < size:
@@ -97,13 +101,13 @@ def planes(job: Job, ids: torch.Tensor, shape: tuple[int, ...], width: int) -> t
     out = torch.empty(shape, dtype=job.request.dtype, device=device)
     if not out.numel():
         return out
-    cells = 2 * layout.texts_per_row + is_ragged
+    cells = staging.CELLS_PER_TEXT * layout.texts_per_row + is_ragged
     table = host_tensor((job.rows * cells + layout.columns.size,), torch.int32, device)
-    write_rows(job.staging, table.numpy(), cells)
+    staging.write_rows(job.staging, table.numpy(), cells)
 
     block = BLOCK if isinstance(fill_rows, triton.runtime.JITFunction) else _INTERPRETED_BLOCK
     rows = job.rows if is_ragged else shape[1]
-    parts = min(-(-max(width, job.longest) // block), -(-_ENOUGH_PROGRAMS // rows))
+    parts = min(-(-max(width, job.longest) // (_LEAST_TURNS * block)), -(-_ENOUGH_PROGRAMS // rows))
     with using(device):
         fill_rows[rows, parts](
             upload(table, device),

@@ -1,5 +1,6 @@
 """Matches a job's words on a device: one upload, two launches, and one wait for the counts."""
 
+import numpy as np
 import torch
 
 from ..match import cuda
@@ -10,6 +11,7 @@ from .staging import take_reported, write_stream
 
 _LEAST_ROOM = 125  # In percent of the text. English needs about 105.
 _ROOM_PER_STRING = 4  # bytes
+_NO_IDS = np.empty(0, np.int32)
 
 
 def _stream_of(
@@ -28,6 +30,11 @@ def _stream_of(
             return stream[:size], marks
 
 
+def _fetch(tensor: torch.Tensor) -> torch.Tensor:
+    """Starts a copy to the CPU. It is complete once the current stream has been waited for."""
+    return host_tensor(tensor.shape, tensor.dtype, tensor.device).copy_(tensor, non_blocking=True)
+
+
 def match(
     encoder: WordEncoder, job: Job, inputs: Inputs, is_packed: bool, device: torch.device
 ) -> None:
@@ -39,13 +46,8 @@ def match(
     stream, marks = _stream_of(encoder, job, len(inputs.strings), is_packed, device)
     with explaining_memory(device), SideStream(device) as side:
         ids, reported = cuda.match(pieces, upload(stream, device), marks)
-        wanted = [
-            host_tensor(tensor.shape, torch.int32, device).copy_(tensor, non_blocking=True)
-            for tensor in [reported, *[ids] * aligned]
-        ]
+        reported, fetched_ids = _fetch(reported), _fetch(ids).numpy() if aligned else _NO_IDS
         inputs.strings = []  # Letting go of many strings takes about as long as the device does.
         side.finish(ids)
     job.device_ids = ids
-    take_reported(
-        job.staging, wanted[0].numpy(), wanted[-1].numpy(), pieces.sizes, len(pieces.prefix)
-    )
+    take_reported(job.staging, reported.numpy(), fetched_ids, pieces.sizes, len(pieces.prefix))

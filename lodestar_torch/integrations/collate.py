@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from ..batch import output
 from ..batch.batch import Batch, map_tensors
@@ -182,7 +182,7 @@ def _as_labels(values: list[Any]) -> NDArray[Any]:
     array = np.array(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"labels must be numbers, not {reprlib.repr(values)}")
-    if array.dtype.kind == "f" and torch.get_default_dtype() != torch.float64:
+    if array.dtype == np.float64 and torch.get_default_dtype() != torch.float64:
         return array.astype(np.float32)
     return array
 
@@ -200,15 +200,19 @@ def _flat_word_labels(labels: list[Any], word_counts: list[int]) -> tuple[Any, A
     return flat if is_real else flat.astype(np.int64), np.cumsum([0, *word_counts[:-1]])
 
 
+def _collate_numbers(values: list[Any], **_: Any) -> torch.Tensor:
+    """Torch goes by the first value, and would round the floats that follow an int."""
+    return torch.from_numpy(np.array(values))
+
+
 def _collate(name: str, values: list[Any]) -> Any:
     try:
         # Torch would transpose lists and make floats double, and no loss takes either.
-        if name == "labels" and isinstance(values[0], list | tuple | float | int):
+        if name == "labels" and isinstance(values[0], list | tuple | float | int | np.number):
             return torch.from_numpy(_as_labels(values))
-        # Torch goes by the first value, and would round the floats that follow an int.
-        if isinstance(values[0], int) and float in map(type, values):
-            return default_collate(list(map(float, values)))
-        return default_collate(values)
+        numbers = dict.fromkeys([np.number, int, float], _collate_numbers)
+        rules: dict[Any, Any] = numbers | default_collate_fn_map | numbers  # Ours come first.
+        return collate(values, collate_fn_map=rules)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"the field {name!r} cannot be collated: {error}") from error
 

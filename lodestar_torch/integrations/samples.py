@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..text.inputs import Inputs, gather
+from ..text.inputs import Inputs, check_collection, gather
 
 _ACCEPTED = (
     "A sample is a str; a tuple (text, label) or (text, text_pair, label); or a dict or another "
@@ -28,8 +28,11 @@ def read_samples(
     samples: Sequence[Any], keys: SampleKeys, must_be_words: bool
 ) -> tuple[Inputs, dict[Any, list[Any]]]:
     """Returns the texts, and the values of every other field. The label's field is `labels`."""
-    if type(samples) is not list and (isinstance(samples, str) or hasattr(samples, "keys")):
-        raise TypeError("Collator takes a list of samples; give the DataLoader a batch_size")
+    if type(samples) is not list:
+        if isinstance(samples, str | Mapping):
+            raise TypeError("Collator takes a list of samples; give the DataLoader a batch_size")
+        check_collection(samples, "samples")
+        samples = list(samples)
     kinds = set(map(type, samples))
     if kinds <= {str} and not must_be_words:
         return gather(samples), {}
@@ -66,11 +69,11 @@ def _as_mapping(sample: Any) -> Mapping[Any, Any] | None:
 
 
 def _shape_of(sample: Any, must_be_words: bool) -> str | None:
+    if _as_mapping(sample) is not None:
+        return "named"
     # A bare list could as well be a text and its label, so only the keyword makes it words.
     if isinstance(sample, str) or (must_be_words and _is_words(sample)):
         return "text"
-    if _as_mapping(sample) is not None:
-        return "named"
     return "tuple" if isinstance(sample, tuple) else None
 
 
@@ -113,8 +116,8 @@ def _by_name(samples: Sequence[Any], keys: SampleKeys) -> tuple[list[Any], dict[
 
 def _is_words(text: Any) -> bool:
     """The text stage checks each word. A nested list must not reach it, which would see a pair."""
-    is_list = isinstance(text, list) or (isinstance(text, np.ndarray) and text.ndim == 1)
-    return is_list and not (len(text) and isinstance(text[0], list | tuple))
+    is_list = isinstance(text, list) or getattr(text, "ndim", 0) == 1
+    return is_list and not isinstance(next(iter(text), ""), list | tuple)
 
 
 def _kind_of(text: Any) -> tuple[bool, bool] | None:

@@ -14,8 +14,9 @@ import torch
 from ..batch import output
 from ..batch.batch import Batch
 from ..batch.devices import Device
+from ..batch.job import Job
 from ..batch.keywords import Keywords, keywords_from, whole_number
-from ..batch.pipeline import Route, encode
+from ..batch.pipeline import Route, encode, too_many_positions
 from ..jit.memory import Int64s
 from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather
 from ..tokenizers.engine import Engine
@@ -46,7 +47,7 @@ def stream(
     request = tok._request(SINGLES if text_pair is None else PAIRS, *keywords)
     batch_size = whole_number("batch_size", batch_size, 1)
     if max_tokens is not None:
-        max_tokens = whole_number("max_tokens", max_tokens, 1)
+        max_tokens = min(whole_number("max_tokens", max_tokens, 1), request.max_positions)
         if keywords.return_overflowing_tokens:
             raise ValueError(
                 "max_tokens groups whole rows, so it cannot go with return_overflowing_tokens"
@@ -113,9 +114,11 @@ class _Batcher:
 
     def batches(self, rows: Iterator[Any]) -> Counted:
         first = 0
-        for chunk in _chunks(rows, self.batch_size * (GROUPED_BATCHES if self.max_tokens else 1)):
+        for chunk in _chunks(
+            rows, self.batch_size * (1 if self.max_tokens is None else GROUPED_BATCHES)
+        ):
             try:
-                yield from self._batches_of(chunk, first)
+                batches = self._batches_of(chunk, first)
             except Exception:
                 # The rows before a bad one are still delivered, and then its error is raised.
                 good, row_error = self._first_bad_row(chunk, first)
@@ -124,34 +127,48 @@ class _Batcher:
                 if good:
                     yield from self._batches_of(chunk[:good], first)
                 raise row_error from row_error.__cause__
+            yield from batches
             first += len(chunk)
 
-    def _batches_of(self, rows: list[Any], first: int) -> Counted:
+    def _batches_of(self, rows: list[Any], first: int) -> Iterable[tuple[Batch, int]]:
+        """A bad row raises here, before any of the batches is taken."""
         if self.max_tokens is None:
-            yield self._batch(rows, first, np.arange(first, first + len(rows))), len(rows)
-            return
-        for group in self._groups(rows, first, self.max_tokens):
-            yield self._batch([rows[i] for i in group.tolist()], first, first + group), len(group)
+            return [(self._batch(rows, first, np.arange(first, first + len(rows))), len(rows))]
+        return (
+            (self._batch([rows[i] for i in group.tolist()], first, first + group), len(group))
+            for group in self._groups(self._widths(rows, first), self.max_tokens)
+        )
 
     def _first_bad_row(self, rows: list[Any], first: int) -> tuple[int, Exception | None]:
-        """Its index and its error. There is none if only the rows together were at fault."""
+        """The first row that cannot join those before it, and its error. None if no row is bad."""
         errors: dict[int, Exception] = {}
 
-        def fails_by(row: int) -> bool:
+        def fails_at(row: int) -> bool:
             try:
-                self._lengths(rows[: row + 1], first)
+                if self.max_tokens is None:
+                    output.width_of(self._job(rows[: row + 1], first, self.keywords))
+                else:
+                    self._widths(rows[: row + 1], first)
             except Exception as error:
                 errors[row] = error
             return row in errors
 
-        row = bisect.bisect_left(range(len(rows)), True, key=fails_by)
+        row = bisect.bisect_left(range(len(rows)), True, key=fails_at)
         return row, errors.get(row)
 
-    def _lengths(self, rows: list[Any], first: int) -> Int64s:
-        """Each row's number of tokens. Windows are not made, since they could be too many."""
+    def _job(self, rows: list[Any], first: int, keywords: Keywords) -> Job:
         tok, inputs = self.tok, self._inputs(rows, first)
-        keywords = self.keywords._replace(max_positions=1 << 62, return_overflowing_tokens=False)
-        return output.counts(encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords)))
+        return encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
+
+    def _widths(self, rows: list[Any], first: int) -> Int64s:
+        """How wide a batch would be for each row alone."""
+        job = self._job(rows, first, self.keywords._replace(max_positions=1 << 62))
+        request = self.tok._request(PAIRS if self.paired else SINGLES, *self.keywords)
+        widths = np.maximum(output.counts(job), request.least_width)
+        widths += -widths % request.multiple
+        if widths[row := int(widths.argmax())] > request.max_positions:
+            raise too_many_positions(request, 1, widths[row], first + row)
+        return widths
 
     def _inputs(self, rows: list[Any], first: int) -> Inputs:
         columns = zip(*rows, strict=True) if self.paired else (rows, None)
@@ -162,11 +179,8 @@ class _Batcher:
         inputs.first_row = first
         return inputs
 
-    def _groups(self, rows: list[Any], first: int, max_tokens: int) -> Iterator[Int64s]:
+    def _groups(self, widths: Int64s, max_tokens: int) -> Iterator[Int64s]:
         """Longest first, so that a budget too large for the device shows at once."""
-        request = self.tok._request(PAIRS if self.paired else SINGLES, *self.keywords)
-        widths = np.maximum(self._lengths(rows, first), request.least_width)
-        widths += -widths % request.multiple
         order, done = np.argsort(-widths, kind="stable"), 0
         while done < len(order):
             count = min(self.batch_size, max(max_tokens // max(widths[order[done]], 1), 1))

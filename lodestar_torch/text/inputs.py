@@ -47,6 +47,12 @@ class Inputs:
     def refuse(self, index: int) -> NoReturn:
         """Raises the error for a string that could not be read."""
         item, text, word = self.strings[index], index, ""
+        if self.shape == SINGLES and index == 0 and _is_pair(item, False):
+            row = next(i for i, other in enumerate(self.strings) if not _is_pair(other, False))
+            raise TypeError(
+                f"{_place(self.first_row + row, 1)} must be a pair like the rows before it, "
+                f"but is {_describe(self.strings[row])}"
+            )
         if self.word_bounds is not None:
             text = int(np.searchsorted(self.word_bounds, index, "right")) - 1
             word = f"word {index - self.word_bounds[text]} in "
