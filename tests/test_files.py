@@ -183,7 +183,7 @@ def test_an_old_checkpoint(tmp_path):
             {"tokenizer_class": "BertJapaneseTokenizer"},
             "BertJapaneseTokenizer",
         ),
-        ("tokenizer_config.json", {"sep_token": "</s>"}, "</s>"),
+        ("tokenizer_config.json", {"sep_token": None}, "without its cls_token and sep_token"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(folder, file, changes, cause):

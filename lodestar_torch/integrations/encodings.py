@@ -116,7 +116,7 @@ def row_encodings(
         word_ids, sequence_ids = (
             [None if i == ABSENT else i for i in column] for column in numbers
         )
-        tokens = [tok._tokens_by_id[i] for i in ids]
+        tokens = [tok._spelled_tokens[i] for i in ids]
         return RowEncoding(
             ids,
             tokens,

@@ -19,13 +19,15 @@ from ..batch import output
 from ..batch.lists import as_lists
 from ..batch.pipeline import encode
 from ..batch.route import CPU
+from ..checkpoint.description import carried_settings
+from ..checkpoint.tokens import CUSTOM_ROLES, ROLES
 from ..text.inputs import gather
 from ..tokenizers.base import Tokenizer
 from ..tokenizers.lookup import tidy
-from ..tokenizers.spec import checkpoint_files
 from ..vocab.added import FLAGS, AddedToken
-from ..vocab.save import write_files
+from ..vocab.decode import id_array
 from .encodings import LazyEncodings, row_encodings
+from .install import install
 
 _KEY_ORDER = (
     "input_ids",
@@ -35,6 +37,14 @@ _KEY_ORDER = (
     "offset_mapping",
     "overflow_to_sample_mapping",
 )
+# These attributes of transformers' base class are saved, under the config's key for each.
+_SAVED_ATTRIBUTES = {
+    "chat_template": "chat_template",
+    "response_template": "response_template",
+    "chat_control_tokens": "chat_control_tokens",
+    "sanitize_control_tokens": "sanitize_control_tokens",
+    "processor_class": "_processor_class",
+}
 
 logger = logging.get_logger("transformers.lodestar_torch")
 
@@ -46,15 +56,18 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
 
     def __init__(self, tokenizer: Tokenizer[Any]) -> None:
         spec, self.tokenizer = tokenizer._spec, tokenizer
+        custom = {role: token for role, token in spec.roles.items() if role not in ROLES}
         super().__init__(
             model_max_length=spec.rows.model_max_length,
-            model_input_names=spec.rows.input_names,
+            model_input_names=spec.model_input_names,
             padding_side=spec.rows.padding_side,
             truncation_side=spec.rows.truncation_side,
             clean_up_tokenization_spaces=spec.tidies_text,
             split_special_tokens=not spec.find_special,
             extra_special_tokens=list(spec.extras),
-            **spec.roles,
+            **{role: token for role, token in spec.roles.items() if role in ROLES},
+            **{CUSTOM_ROLES: custom},
+            **spec.carried,
         )
 
     @classmethod
@@ -69,33 +82,15 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         return getattr(self.tokenizer, "lower_case_before_tokenization", False)
 
     def install(self, model: Any) -> None:
-        """See `Tokenizer.install`."""
-        old = getattr(model[0], "processor", None) if hasattr(model, "__getitem__") else None
-        if not isinstance(old, PreTrainedTokenizerBase):
-            raise TypeError(
-                "expected a SentenceTransformer or CrossEncoder with a text tokenizer, "
-                f"not {type(model).__name__}"
-            )
-        if old.get_vocab() != self.get_vocab():
-            raise ValueError(
-                "the model's vocabulary is not this tokenizer's; load both from the same checkpoint"
-            )
-        # The model's own limit, such as all-MiniLM's 256, lives in its tokenizer.
-        for setting in (
-            "model_max_length",
-            "padding_side",
-            "truncation_side",
-            "model_input_names",
-            "name_or_path",
-        ):
-            setattr(self, setting, getattr(old, setting))
-        model[0].processor = self
+        """Puts this adapter in a sentence-transformers model, as `Tokenizer.install` describes."""
+        install(self, model)
 
     @property
     def _tokenizer(self) -> SimpleNamespace:
-        """The token-classification pipeline looks for the prefix here."""
-        prefix = getattr(self.tokenizer, "continuing_subword_prefix", None)
-        return SimpleNamespace(model=SimpleNamespace(continuing_subword_prefix=prefix))
+        """The token-classification pipeline and `install` look for WordPiece's settings here."""
+        names = "continuing_subword_prefix", "max_input_chars_per_word"
+        settings = {name: getattr(self.tokenizer, name, None) for name in names}
+        return SimpleNamespace(model=SimpleNamespace(**settings))
 
     def __len__(self) -> int:
         return self.tokenizer.vocabulary_size
@@ -134,10 +129,11 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         return self.tokenizer.token_to_id(self.unk_token) if token_id is None else token_id
 
     def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+        tokens = self.tokenizer._spelled_tokens
         if isinstance(ids, int):
-            return self.tokenizer.id_to_token(ids)
+            return tokens.get(ids)
         skipped = set(self.all_special_ids if skip_special_tokens else ())
-        return [self.tokenizer.id_to_token(i) for i in map(int, ids) if i not in skipped]
+        return [tokens.get(i) for i in map(int, ids) if i not in skipped]
 
     def convert_tokens_to_string(self, tokens: Iterable[str]) -> str:
         first, later = self.tokenizer._spell(list(tokens))
@@ -151,7 +147,11 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         **_: Any,
     ) -> str:
         ids = token_ids["input_ids"] if isinstance(token_ids, dict) else token_ids
-        text = self.tokenizer._decoder.decode(ids, skip_special_tokens)
+        try:
+            text = self.tokenizer._decoder.decode(ids, skip_special_tokens)
+        except ValueError:  # A model may have more outputs than tokens, and those spell nothing.
+            ids = id_array(ids)
+            text = self.tokenizer._decoder.decode(ids[ids < len(self)], skip_special_tokens)
         tidies = (
             self.clean_up_tokenization_spaces
             if clean_up_tokenization_spaces is None
@@ -163,8 +163,8 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         def ours(token: Any) -> AddedToken:
             if isinstance(token, str):
                 return AddedToken(token, special=special_tokens)
-            flags = {flag: getattr(token, flag) for flag in FLAGS}
-            return AddedToken(token.content, **flags | {"special": token.special or special_tokens})
+            token.special |= special_tokens  # This also settles `normalized`, if it was not given.
+            return AddedToken(token.content, **{flag: getattr(token, flag) for flag in FLAGS})
 
         before = self.tokenizer.added_tokens
         self.tokenizer = self.tokenizer.with_added_tokens(map(ours, new_tokens))
@@ -173,33 +173,60 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], *_: Any, **keywords: Any
     ) -> tuple[str, ...]:
-        """Saves under the checkpoint's own class, with whatever was changed on this object."""
+        """Saves the tokenizer with whatever was changed on this object; returns the files' paths.
+
+        It keeps the checkpoint's own class, unless transformers would rebuild another tokenizer
+        from that.
+        """
         if keywords.get("push_to_hub") or keywords.get("filename_prefix"):
             raise ValueError(
                 "push_to_hub and filename_prefix are not supported; "
                 "save to a folder and upload that"
             )
-        if self.chat_template is not None:
-            raise ValueError("a chat_template cannot be saved with this tokenizer")
         tok = self.tokenizer
-        rows = replace(
-            tok._spec.rows,
-            model_max_length=int(self.model_max_length)
-            if self.model_max_length < LARGE_INTEGER
-            else None,
-            takes_token_type_ids="token_type_ids" in self.model_input_names,
-            padding_side=self.padding_side,
-            truncation_side=self.truncation_side,
-        )
+        limit = int(self.model_max_length) if self.model_max_length < LARGE_INTEGER else None
+        # transformers would add a token that is named but missing, where now it is the unknown one.
+        roles = {
+            role: known
+            for role, token in self.special_tokens_map.items()
+            if (known := self._known(token))
+            and (token != tok._spec.roles.get(role) or role in tok._whole_roles)
+        }
+        padding_id = tok.token_to_id(roles.get("pad_token", ""))
         spec = replace(
             tok._spec,
-            rows=rows,
-            roles=self.special_tokens_map,
-            extras=tuple(self.extra_special_tokens),
+            rows=replace(
+                tok._spec.rows,
+                padding_id=padding_id if "pad_token" in roles else tok._spec.rows.padding_id,
+                model_max_length=limit,
+                padding_side=self.padding_side,
+                truncation_side=self.truncation_side,
+            ),
+            input_names=tuple(self.model_input_names),
+            roles=roles,
+            extras=tuple(filter(None, map(self._known, self.extra_special_tokens))),
             tidies_text=self.clean_up_tokenization_spaces,
             find_special=not self.split_special_tokens,
+            carried=self._carried(),
         )
-        return write_files(save_directory, checkpoint_files(spec, tok._tokens_by_id, *tok._json()))
+        return tok._save(save_directory, spec)
+
+    def _known(self, token: str | None) -> str | None:
+        """The token if the vocabulary has it, or else the unknown token, which stands for it."""
+        ids = self.tokenizer._ids_by_token
+        if token is None or token in ids:
+            return token
+        return self.unk_token if self.unk_token in ids else None
+
+    def _carried(self) -> dict[str, Any]:
+        """The settings that the tokenizer does not use, as they now stand on this object."""
+        carried = carried_settings(self.init_kwargs)
+        for key, attribute in _SAVED_ATTRIBUTES.items():
+            if (value := getattr(self, attribute, None)) or key in carried:
+                carried[key] = value
+        if isinstance(templates := carried.get("chat_template"), dict):
+            carried["chat_template"] = [{"name": k, "template": v} for k, v in templates.items()]
+        return carried
 
     def tokenize(
         self, text: str, pair: str | None = None, add_special_tokens: bool = False, **keywords: Any
@@ -229,8 +256,11 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         return_length: bool = False,
         verbose: bool = True,
         split_special_tokens: bool | None = None,
+        sanitize_control_tokens: bool = False,
         **_: Any,
     ) -> BatchEncoding:
+        if sanitize_control_tokens:
+            raise ValueError("sanitize_control_tokens is not supported")
         is_single = isinstance(text, str) or (
             is_split_into_words and (not len(text) or isinstance(text[0], str))
         )
@@ -259,7 +289,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         as_text = (
             self.split_special_tokens if split_special_tokens is None else split_special_tokens
         )
-        tok = self.tokenizer._variant(not as_text, self.pad_token)
+        tok = self.tokenizer._variant(not as_text, self._known(self.pad_token))
         request = tok._request(inputs.shape, **keywords)
         job = encode(tok._encoder, inputs, request)
         if verbose and max_length is None and job.longest > self.model_max_length:

@@ -16,14 +16,26 @@ from ..text.read import (
     text_at,
     word_limit,
 )
-from ..text.scan import NOT_FOUND, find_token, reported_span, with_stripped_spaces
+from ..text.scan import (
+    NOT_FOUND,
+    can_cut,
+    find_token,
+    next_space,
+    past_spaces,
+    reported_span,
+    with_stripped_spaces,
+)
 from ..text.words import check_size
 from .tokens import Tokens, start_tokens
-from .unigram_words import Workspace, add_token, match_words, restart
+from .unigram_words import SYMBOL_UTF8, Workspace, add_token, match_words, restart
 from .viterbi import shrink
 
 NEVER, IF_MISSING, ALWAYS = range(3)  # when a text gets a leading space
+# This stands for `▁` where runs of spaces become that. It fits in the shortest run, it is no UTF-8,
+# and it reads as U+0000, which like `▁` is neither whitespace nor part of a word.
+RUN_MARK = b"\xc0\x80"
 
+_MARK_LEAD, _MARK_TAIL = RUN_MARK
 _STRETCH = 1 << 12  # characters
 _SPARE = 1  # bytes before the normalized text, where a leading space can go
 
@@ -35,6 +47,15 @@ def _without_trailing_spaces(text: Bytes, begin: int, end: int) -> int:
     return end
 
 
+@inline
+def _rewrite_byte(work: Workspace, target: int, byte: int, source: int) -> None:
+    """Writes a byte of the normalized text, with the span of the byte at `source`."""
+    items(work.normalized.text)[target] = byte
+    if work.normalized.aligned:
+        spans = items(work.normalized.spans)
+        spans[2 * target], spans[2 * target + 1] = spans[2 * source], spans[2 * source + 1]
+
+
 @kernel
 def _match_from(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
     """Like `match_words`, but gives a text its leading space, in the byte before `begin`."""
@@ -42,14 +63,77 @@ def _match_from(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
     if begin >= end:
         return
     before = text[begin - 1]
-    adds = work.at_start and (wanted == ALWAYS or (wanted == IF_MISSING and text[begin] != SPACE))
+    is_forced = wanted == ALWAYS and not work.after_token
+    adds = work.at_start and wanted != NEVER and (is_forced or text[begin] != SPACE)
     if adds:
-        text[begin - 1] = SPACE
-        if work.normalized.aligned:
-            spans = items(work.normalized.spans)
-            spans[2 * begin - 2], spans[2 * begin - 1] = spans[2 * begin], spans[2 * begin + 1]
+        _rewrite_byte(work, begin - 1, SPACE, begin)
     match_words(work, begin - adds, end, tokens)
     items(work.normalized.text)[begin - 1], work.at_start = before, False
+
+
+@inline
+def _mark_size(text: Bytes, at: int, end: int) -> int:
+    """The bytes of the `▁` or `RUN_MARK` at `at`; 0 if there is neither."""
+    if at + 2 < end and text[at] | text[at + 1] << 8 | text[at + 2] << 16 == SYMBOL_UTF8:
+        return 3
+    return 2 * (text[at] == _MARK_LEAD)
+
+
+@kernel
+def _mark_runs(work: Workspace, begin: int, end: int) -> int:
+    """Turns each `▁` and each run of spaces into `RUN_MARK`, and returns the text's new end."""
+    text, source, target = items(work.normalized.text), begin, begin
+    while source < end:
+        size = _mark_size(text, source, end)
+        if not size:
+            while source + size < end and text[source + size] == SPACE:
+                size += 1
+        if size > 1:
+            _rewrite_byte(work, target, _MARK_LEAD, source + size - 1)
+            _rewrite_byte(work, target + 1, _MARK_TAIL, source + size - 1)
+            source, target = source + size, target + 2
+        else:
+            _rewrite_byte(work, target, text[source], source)
+            source, target = source + 1, target + 1
+    return target
+
+
+@kernel
+def _match_marked(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+    """Like `_match_from`, for text that still holds its own `▁`s. Each becomes a space first."""
+    text, source, target = items(work.normalized.text), begin, begin
+    while source < end:
+        size = _mark_size(text, source, end)
+        _rewrite_byte(work, target, SPACE if size else text[source], source)
+        source, target = source + max(size, 1), target + 1
+    _match_from(work, begin, target, tokens)
+
+
+@kernel
+def _match_between_whitespace(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+    scanner = work.model.normalized_tokens
+    while begin < end:
+        text = as_chars(part(items(work.normalized.text), 0, end))
+        begin = past_spaces(scanner, text, begin, 1, end)
+        stop = next_space(scanner, text, begin)
+        work.at_start, work.after_unknown = True, False
+        _match_marked(work, begin, stop, tokens)
+        begin = stop
+
+
+@inline
+def _match_plain(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+    """Matches normalized text that holds no added token."""
+    if work.model.trims:
+        text = items(work.normalized.text)
+        begin += work.at_start and work.after_token and begin < end and text[begin] == SPACE
+        _match_from(work, begin, _without_trailing_spaces(text, begin, end), tokens)
+    elif work.model.splits_at_whitespace:
+        _match_between_whitespace(work, begin, end, tokens)
+    elif work.model.charsmap.keeps_marks:
+        _match_marked(work, begin, end, tokens)
+    else:
+        _match_from(work, begin, end, tokens)
 
 
 @kernel
@@ -60,38 +144,38 @@ def _add_whole_token(work: Workspace, tokens: Tokens, token_id: int, begin: int,
     restart(work, tokens)
 
 
+@inline
+def _normalized_text(work: Workspace, size: int) -> Chars:
+    return as_chars(part(items(work.normalized.text), _SPARE, _SPARE + size))
+
+
 @kernel
-def _match_all(work: Workspace, tokens: Tokens) -> None:
-    """Matches all the normalized text, around any added tokens in it, and empties it."""
-    out, scanner, collapses = (
-        work.normalized,
-        work.model.normalized_tokens,
-        work.model.charsmap.collapses,
-    )
-    size, position, scanned = out.text.size - _SPARE, 0, 0
+def _match_first(work: Workspace, size: int, tokens: Tokens) -> None:
+    """Matches the first `size` bytes of the normalized text, around any added tokens in them."""
+    out, scanner, position = work.normalized, work.model.normalized_tokens, 0
+    if work.model.strips_left and work.at_start and not work.after_token:
+        position = past_spaces(scanner, _normalized_text(work, size), 0, 1, size)
+    if work.model.strips_right:
+        size = past_spaces(scanner, _normalized_text(work, size), size, -1, position)
+    if work.model.marks_runs:
+        size = _mark_runs(work, _SPARE + position, _SPARE + size) - _SPARE
+    scanned = position
     while True:
-        text = part(items(out.text), _SPARE, _SPARE + size)
-        token, start, scanned = find_token(scanner, as_chars(text), scanned, size)
-        stop = scanned
+        text = _normalized_text(work, size)
+        token, start, scanned = find_token(scanner, text, scanned, size)
+        stop, first, last = start, 0, 0
         if token != NOT_FOUND:
-            start, stop = with_stripped_spaces(
-                scanner, token, as_chars(text), start, stop, position
-            )
-        first, last = position, start
-        if collapses:
-            first += 0 < first < last and text[first] == SPACE
-            last = _without_trailing_spaces(text, first, last)
-        _match_from(work, _SPARE + first, _SPARE + last, tokens)
+            start, stop = with_stripped_spaces(scanner, token, text, start, scanned, position)
+            if out.aligned and start < stop:
+                spans = items(out.spans)
+                first, last = spans[2 * (_SPARE + start)], spans[2 * (_SPARE + stop) - 1]
+                first, last = reported_span(scanner, text, start, stop, first, last)
+        _match_plain(work, _SPARE + position, _SPARE + start, tokens)
         if token == NOT_FOUND:
-            break
-        position = stop
-        if out.aligned:
-            start, stop = (
-                items(out.spans)[2 * (_SPARE + start)],
-                items(out.spans)[2 * (_SPARE + stop) - 1],
-            )
-        _add_whole_token(work, tokens, scanner.ids[token], start, stop)
-    _empty(work)
+            return
+        if start < stop:
+            _add_whole_token(work, tokens, scanner.ids[token], first, last)
+        position, work.after_token = stop, True
 
 
 @kernel
@@ -99,19 +183,24 @@ def _empty(work: Workspace) -> None:
     out = work.normalized
     clear(out.text, out.spans)
     put_char(out, 0, 0, 0)
-    out.after_space = work.model.charsmap.collapses
+    out.after_space, work.after_token = work.model.trims, False
 
 
 @kernel
 def _match_whole_words(work: Workspace, new_from: int, tokens: Tokens) -> None:
-    """Matches the normalized text but for its last word, which may go on, and keeps only that."""
-    out = work.normalized
-    text, cut = items(out.text), out.text.size - 1
-    while cut >= new_from and (text[cut] != SPACE or text[cut - 1] == SPACE):
+    """Matches the normalized text up to a space that nothing to come can affect; keeps the rest.
+
+    An added token may be only half read, so the cut stays a token's length from the end.
+    """
+    out, scanner = work.normalized, work.model.normalized_tokens
+    chars = _normalized_text(work, out.text.size - _SPARE)
+    cut, earliest = len(chars) - 1 - scanner.reach, max(new_from - _SPARE - scanner.reach, 1)
+    while cut >= earliest and not (chars[cut] == SPACE and can_cut(scanner, chars, cut)):
         cut -= 1
-    if cut < max(new_from, _SPARE + 1):
+    if cut < earliest:
         return
-    _match_from(work, _SPARE, cut, tokens)
+    _match_first(work, cut, tokens)
+    cut += _SPARE
     text, spans, left = items(out.text), items(out.spans), out.text.size - cut
     for i in range(left):
         text[_SPARE + i] = text[cut + i]
@@ -124,7 +213,6 @@ def _match_whole_words(work: Workspace, new_from: int, tokens: Tokens) -> None:
 def _encode_text(work: Workspace, text: Chars, limit: int, tokens: Tokens) -> None:
     """Stops once there are more than `limit` tokens."""
     out, scanner, enough = work.normalized, work.model.raw_tokens, tokens.ids.size + limit
-    in_stretches = work.model.splits and not len(work.model.normalized_tokens.nodes)
     position = scanned = last_token_end = tokens.next_word_id = 0
     _empty(work)
     restart(work, tokens)
@@ -144,13 +232,15 @@ def _encode_text(work: Workspace, text: Chars, limit: int, tokens: Tokens) -> No
             if vanished and work.model.leading_space == ALWAYS:  # even such a text gets its space
                 put_char(out, SPACE, last_token_end, start)
                 work.at_start = False
-            _match_all(work, tokens)
+            _match_first(work, out.text.size - _SPARE, tokens)
             if token == NOT_FOUND:
                 return
-            begin, end = reported_span(scanner, text, start, stop)
-            _add_whole_token(work, tokens, scanner.ids[token], begin, end)
+            _empty(work)
+            if start < stop:
+                begin, end = reported_span(scanner, text, start, stop, start, stop)
+                _add_whole_token(work, tokens, scanner.ids[token], begin, end)
             last_token_end = stop
-        elif in_stretches:
+        elif work.model.in_stretches:
             _match_whole_words(work, new_from, tokens)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..jit.lazy import lazy
-from ..text.charsmap import Normalized, make_charsmap, normalize_str
+from ..text.charsmap import Charsmap, Normalized, make_charsmap, normalize_str
 from ..text.read import Texts, read_whole
 from ..text.scan import make_scanner, patterns_of
+from ..text.unicode import SPACE, load_unicode
 from ..vocab.added import AddedToken
 from ..vocab.sentencepiece import (
     BYTE_PIECES,
@@ -38,10 +40,13 @@ _LEADING_SPACE = {
 
 
 class UnigramPieces:
-    """The pieces that Viterbi may choose. Those of a type that is not matchable never get in."""
+    """The pieces that Viterbi may choose. Only `find_control` lets in control pieces."""
 
     def __init__(
-        self, vocabulary: SentencePieceVocabulary, added: Mapping[int, AddedToken]
+        self,
+        vocabulary: SentencePieceVocabulary,
+        added: Mapping[int, AddedToken],
+        find_control: bool,
     ) -> None:
         types, pieces = np.array(vocabulary.types), vocabulary.pieces
         scores = np.array([piece.score for piece in pieces], np.float32)
@@ -49,10 +54,14 @@ class UnigramPieces:
         lowest = ordinary.min() if len(ordinary) else 0
         # An added token that is no ordinary piece is found in the text as it stands, or not at all.
         found_whole = {i for i in added if i < len(types) and types[i] != SentencePieceType.NORMAL}
+        kinds = MATCHABLE
+        if find_control:  # In transformers, text that only normalizes to such a piece gives it too.
+            kinds, found_whole = frozenset(SentencePieceType) - {SentencePieceType.UNUSED}, set()
+        found_whole -= set(np.flatnonzero(types == SentencePieceType.BYTE).tolist())
         chosen = {
             piece.replace(SPACE_SYMBOL, " ").encode(): i
             for (piece, _, i), kind in zip(pieces, vocabulary.types, strict=True)
-            if kind in MATCHABLE and " " not in piece and i not in found_whole
+            if kind in kinds and " " not in piece and i not in found_whole
         }
         self.byte_ids = (
             [chosen.pop(piece.encode()) for piece in BYTE_PIECES]
@@ -93,6 +102,28 @@ def _warm_up(model: Model, pieces: UnigramPieces, memo: Memo) -> None:
     unigram.call_kernel(unigram.find_kernel(), work, texts, len(words), Tokens())
 
 
+@functools.cache
+def _whitespace() -> str:
+    return "".join(map(chr, np.flatnonzero(load_unicode().flags & SPACE)))
+
+
+def _minds_spaces(charsmap: Charsmap, token: AddedToken) -> bool:
+    """Whether a token's matches depend on the exact whitespace in the normalized text."""
+    if not token.normalized:
+        return False
+    content = normalize_str(charsmap, token.content).decode()
+    return token.lstrip or token.rstrip or not set(content).isdisjoint(_whitespace())
+
+
+def _leaves_only_spaces(charsmap: Charsmap) -> bool:
+    """Whether a map turns `▁` and all whitespace into spaces, or into nothing.
+
+    SentencePiece's own maps leave U+0085, and the models were trained with it as a letter.
+    """
+    text = _whitespace().replace("\x85", "") + SPACE_SYMBOL
+    return not normalize_str(charsmap, text).strip(b" ")
+
+
 class UnigramEncoder:
     most_tokens_per_char = 1 << 11  # one character can become a long phrase, and that its bytes
     cost_per_char = 4
@@ -107,18 +138,47 @@ class UnigramEncoder:
         find_special: bool,
         trim: bool,
     ) -> None:
-        self._normalization = normalization
         self.id_count = max(len(pieces.scores), max(added, default=0) + 1)
-        self._charsmap = make_charsmap(normalization, pieces.protected)
-        raw, normalized = patterns_of(added, functools.partial(normalize_str, self._charsmap))
+        self._charsmap = charsmap = make_charsmap(normalization.charsmap, pieces.protected)
+        exacting = any(_minds_spaces(charsmap, token) for token in added.values())
+        charsmap.keeps_marks = True
+        splits_at_whitespace = normalization.split == "whitespace"
+        self._steps = steps = normalization
+        if (
+            splits_at_whitespace
+            and steps.leading_space != "never"
+            and not exacting
+            and _leaves_only_spaces(charsmap)
+        ):  # SentencePiece's own rules then give the same words, without a second pass.
+            self._steps = steps = SentencePieceNormalization(split="marks")
+        # A run of spaces that becomes `▁` is no space to an added token; to Viterbi it is the same.
+        marks_runs = exacting and steps.run_of_spaces == SPACE_SYMBOL
+        charsmap.collapses = steps.run_of_spaces is not None and not marks_runs
+        charsmap.keeps_marks = not steps.trims_spaces and (
+            splits_at_whitespace or steps.strips_left or steps.strips_right or exacting
+        )
+        mark = unigram.RUN_MARK if marks_runs else SPACE_SYMBOL.encode()
+        raw, normalized = patterns_of(
+            added,
+            lambda text: self.normalize_token(text).encode().replace(SPACE_SYMBOL.encode(), mark),
+        )
+        splits = pieces.splits or steps.split != "none"
+        has_mark = any(unigram.RUN_MARK.decode("latin-1") in pattern for pattern in normalized)
         model = Model(
-            charsmap=self._charsmap,
+            charsmap=charsmap,
             raw_tokens=make_scanner(raw, reads_utf8=False, find_special=find_special, trim=trim),
             normalized_tokens=make_scanner(
                 normalized, reads_utf8=True, find_special=find_special, trim=trim
             ),
-            leading_space=_LEADING_SPACE[normalization.leading_space],
-            splits=pieces.splits,
+            leading_space=_LEADING_SPACE[steps.leading_space],
+            trims=steps.trims_spaces,
+            strips_left=steps.strips_left,
+            strips_right=steps.strips_right,
+            splits_at_whitespace=steps.split == "whitespace",
+            marks_runs=marks_runs,
+            splits=splits,
+            in_stretches=splits and not has_mark,
+            fuses_words=normalization.split == "none" or normalization.trims_spaces,
             unknown_id=pieces.unknown_id,
             byte_ids=pieces.byte_ids,
         )
@@ -130,6 +190,17 @@ class UnigramEncoder:
     def kernel(self) -> int:
         return unigram.find_kernel()
 
+    def normalize_token(self, text: str) -> str:
+        """The text as it stands when added tokens are looked for in it."""
+        text, steps = normalize_str(self._charsmap, text).decode(), self._steps
+        text = text.lstrip(_whitespace()) if steps.strips_left else text
+        text = text.rstrip(_whitespace()) if steps.strips_right else text
+        text = re.sub(" {2,}", steps.run_of_spaces, text) if steps.run_of_spaces else text
+        return text.strip(" ") if steps.trims_spaces else text
+
     def normalize(self, text: str) -> str:
-        normalized = normalize_str(self._charsmap, text).decode()
-        return normalized.strip(" ") if self._normalization.collapse_spaces else normalized
+        """The text as it is matched, with spaces for `▁`, and without its leading one."""
+        text = self.normalize_token(text)
+        if self._steps.split == "whitespace":
+            text = " ".join(re.findall(f"[^{_whitespace()}]+", text))
+        return text.replace(SPACE_SYMBOL, " ")

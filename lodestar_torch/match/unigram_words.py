@@ -20,7 +20,7 @@ from .memo import SLOT_IDS, Reader
 from .tokens import Tokens
 from .viterbi import UNKNOWN, Lattice, add_score, best_path, path_piece, score_of
 
-_SYMBOL_UTF8 = 0x8196E2  # the space symbol's three bytes, little-endian
+SYMBOL_UTF8 = 0x8196E2  # the space symbol's three bytes, little-endian
 
 
 class Model(Struct):
@@ -28,7 +28,14 @@ class Model(Struct):
     raw_tokens: Scanner
     normalized_tokens: Scanner
     leading_space: int
-    splits: bool  # no piece reaches across the start of a word
+    trims: bool  # Spaces are dropped at a text's ends and around its added tokens.
+    strips_left: bool  # Any whitespace is dropped at a text's start.
+    strips_right: bool
+    marks_runs: bool  # Runs of spaces become `▁` before added tokens are looked for.
+    splits_at_whitespace: bool  # What lies between whitespace is matched as a text of its own.
+    splits: bool  # No piece reaches across the start of a word.
+    in_stretches: bool  # A text can be matched before all of it is read.
+    fuses_words: bool  # One unknown token may reach across the start of a word.
     unknown_id: int
     byte_ids: Int32s  # empty without byte fallback
 
@@ -42,7 +49,8 @@ class Workspace(Struct):
     total: Float32s  # one number: the running score...
     added_up: int  # ...of the tokens before this one
     after_unknown: bool
-    at_start: bool  # of a text, which may need a leading space
+    at_start: bool  # The next word starts a text, and so may need a leading space.
+    after_token: bool  # That text follows a token that was found after normalization.
 
 
 @kernel
@@ -57,19 +65,20 @@ def add_token(work: Workspace, tokens: Tokens, token_id: int, begin: int, end: i
 def _add_path(work: Workspace, text: Bytes, at: int, tokens: Tokens) -> None:
     """Appends the lattice's path through the word that starts at `text[at]`."""
     spans, begin, end = items(work.normalized.spans), 0, 0
+    work.after_unknown &= work.model.fuses_words
     for i in range(work.lattice.path.size):
         piece, start, stop = path_piece(work.lattice, i)
         start, stop = at + start, at + stop
         if work.normalized.aligned:  # as in transformers, a word's space stands on its first letter
-            first = start + (
-                text[start] == SPACE and start + 1 < len(text) and work.model.charsmap.collapses
-            )
+            first = start + (text[start] == SPACE and start + 1 < len(text) and work.model.trims)
             begin, end = spans[2 * first], spans[2 * max(first, stop - 1) + 1]
+        if piece == work.model.unknown_id and not len(work.model.byte_ids):
+            piece = UNKNOWN  # Text that spells the unknown piece fuses with unknown text.
         if piece != UNKNOWN:
             add_token(work, tokens, piece, begin, end)
         elif len(work.model.byte_ids):
             for k in range(3 if text[start] == SPACE else stop - start):
-                byte = _SYMBOL_UTF8 >> 8 * k & 0xFF if text[start] == SPACE else text[start + k]
+                byte = SYMBOL_UTF8 >> 8 * k & 0xFF if text[start] == SPACE else text[start + k]
                 add_token(work, tokens, work.model.byte_ids[byte], begin, end)
         elif not work.after_unknown:
             add_token(work, tokens, work.model.unknown_id, begin, end)

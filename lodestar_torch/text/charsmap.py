@@ -1,7 +1,8 @@
 """SentencePiece's normalizer: the model's precompiled character map, and collapsed whitespace.
 
 The map is a darts-clone double array from UTF-8 to offsets of NUL-ended replacements, and the
-longest rule wins. The output has a plain space wherever SentencePiece writes `▁`.
+longest rule wins. The output has a plain space wherever SentencePiece writes `▁`, and also for a
+`▁` in the text, unless `keeps_marks` is set.
 """
 
 from collections.abc import Collection
@@ -13,7 +14,7 @@ from ..jit.memory import Buffer, Bytes, Chars, Int32s, Struct, Uint32s
 from ..jit.scalars import choose, first_bit
 from ..jit.simd import BLOCK, between, equal, load_chars, store_block
 from ..jit.spans import append, as_chars, copy16, reserve, store8
-from ..vocab.sentencepiece import SPACE_SYMBOL, SentencePieceNormalization
+from ..vocab.sentencepiece import SPACE_SYMBOL
 from ..vocab.trie import Keys, pack_trie
 from .normalize import ENTRY, SPACE, TABLE_CHARS
 from .scan import NOT_FOUND, longest_at
@@ -32,7 +33,8 @@ class Charsmap(Struct):
     units: Uint32s
     replacements: Bytes
     protected: Int32s  # a trie of the user-defined pieces, which stay as they are
-    collapses: bool
+    collapses: bool  # A run of spaces becomes one.
+    keeps_marks: bool  # A `▁` in the text stays apart from a space.
     keeps_ascii: bool  # no rule changes a run of printable ASCII
     # By code point: its output if no longer rule applies, the node that such a rule would go on
     # from, and its first byte of UTF-8.
@@ -70,17 +72,15 @@ def _split_blob(blob: bytes) -> tuple[Uint32s, Bytes]:
     raise ValueError("the model's precompiled character map is damaged")
 
 
-def make_charsmap(
-    normalization: SentencePieceNormalization, protected: Collection[str]
-) -> Charsmap:
-    units, replacements = _split_blob(normalization.charsmap)
+def make_charsmap(blob: bytes, protected: Collection[str]) -> Charsmap:
+    """The tables of a precompiled map. The caller may then set `collapses` and `keeps_marks`."""
+    units, replacements = _split_blob(blob)
     charsmap = Charsmap(
         units=units,
         replacements=replacements,
         protected=pack_trie(
             Keys.of([piece.encode() for piece in protected], range(len(protected)))
         ).numpy(),
-        collapses=normalization.collapse_spaces,
         table=np.zeros((TABLE_CHARS + 1) * ENTRY, np.uint8),
         nodes=np.empty(TABLE_CHARS, np.int32),
         leads=np.empty(TABLE_CHARS, np.uint8),
@@ -139,7 +139,7 @@ def _fill_tables(charsmap: Charsmap) -> None:
 
 @kernel
 def put_char(out: Normalized, code: int, begin: int, end: int) -> None:
-    utf8, size = to_utf8(SPACE if code == _SYMBOL else without_surrogate(code))
+    utf8, size = to_utf8(without_surrogate(code))
     store8(reserve(out.text, 8), out.text.size, utf8)
     out.text.size += size
     for _ in range(size * out.aligned):
@@ -168,7 +168,8 @@ def _apply_rule(charsmap: Charsmap, text: Chars, at: int, out: Normalized) -> in
             code, replacement = from_utf8(replacements, replacement)
         is_leading = is_leading and out.after_space and code == SPACE
         if not is_leading:
-            put_char(out, code, at, end)
+            is_mark = code == _SYMBOL and not charsmap.keeps_marks
+            put_char(out, SPACE if is_mark else code, at, end)
             out.after_space = charsmap.collapses and code == SPACE
     return end
 

@@ -60,10 +60,12 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
         if token == NOT_FOUND:
             return
         position = stop
+        if start == stop:
+            continue
         if aligned:
             stretch, origins = as_chars(part(items(words.text), begin, end)), items(words.origins)
-            start, stop = reported_span(scanner, stretch, start, stop)
-            start, stop = origins[begin + start], origins[begin + stop - 1] + 1
+            first, last = origins[begin + start], origins[begin + stop - 1] + 1
+            start, stop = reported_span(scanner, stretch, start, stop, first, last)
         _add_marker(words, scanner, token, aligned, start, stop)
 
 
@@ -108,8 +110,8 @@ def _advance(rules: Rules, texts: Texts, words: Words, text: Chars) -> None:
         )
     if position < start:
         _add_stretch(rules, words, part(text, position, start), aligned, shift + position)
-    if token != NOT_FOUND:
-        begin, end = reported_span(scanner, text, start, stop)
+    if start < stop:
+        begin, end = reported_span(scanner, text, start, stop, start, stop)
         _add_marker(words, scanner, token, aligned, shift + begin, shift + end)
         words.last_token_end = stop
     words.position = stop

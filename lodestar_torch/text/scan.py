@@ -42,6 +42,7 @@ class Scanner(Struct):
     unicode_flags: Bytes
     reads_utf8: bool
     trims: bool
+    reach: int  # The longest token has this many items.
 
 
 def marker_of(token_id: int) -> bytes:
@@ -74,7 +75,7 @@ def make_scanner(
     trim: bool,
 ) -> Scanner:
     if not any(find_special or not token.special for _, token in tokens.values()):
-        return Scanner()
+        return Scanner(unicode_flags=load_unicode().flags, reads_utf8=reads_utf8)
     keys = Keys.of([pattern.encode() for pattern in tokens], range(len(tokens)))
     leads = sorted({min(ord(pattern[0]), 0xFF) for pattern in tokens})
     flags = [
@@ -94,6 +95,7 @@ def make_scanner(
         unicode_flags=load_unicode().flags,
         reads_utf8=reads_utf8,
         trims=trim,
+        reach=max(map(len, tokens)),
     )
 
 
@@ -131,12 +133,39 @@ def _neighbour(scanner: Scanner, text: Chars, at: int, direction: int) -> tuple[
 
 
 @kernel
-def _past_spaces(scanner: Scanner, text: Chars, at: int, direction: int, stop: int) -> int:
+def past_spaces(scanner: Scanner, text: Chars, at: int, direction: int, stop: int) -> int:
+    """Moves from `at` over whitespace, forwards (1) or backwards (-1), but not beyond `stop`."""
     flags, beyond = _neighbour(scanner, text, at, direction)
     while flags & unicode.SPACE and (stop - beyond) * direction >= 0:
         at = beyond
         flags, beyond = _neighbour(scanner, text, at, direction)
     return at
+
+
+@kernel
+def next_space(scanner: Scanner, text: Chars, at: int) -> int:
+    """Where the first whitespace from `at` on starts, or else the end of the text."""
+    while at < len(text):
+        flags, beyond = _neighbour(scanner, text, at, 1)
+        if flags & unicode.SPACE:
+            break
+        at = beyond
+    return at
+
+
+@kernel
+def can_cut(scanner: Scanner, text: Chars, at: int) -> bool:
+    """Whether the text on each side of the space at `at` can be searched by itself.
+
+    It can if a run of whitespace starts there, and no token could take in that space.
+    """
+    if _neighbour(scanner, text, at, -1)[0] & unicode.SPACE:
+        return False
+    for start in range(max(at - scanner.reach, 0), at + 1 if len(scanner.nodes) else 0):
+        token, end = longest_at(scanner.nodes, text, start)
+        if token != NOT_FOUND and end + (scanner.flags[token] & _RSTRIP != 0) > at:
+            return False
+    return True
 
 
 @kernel
@@ -179,18 +208,36 @@ def find_token(scanner: Scanner, text: Chars, at: int, stop: int) -> tuple[int, 
 def with_stripped_spaces(
     scanner: Scanner, token: int, text: Chars, begin: int, end: int, floor: int
 ) -> tuple[int, int]:
-    """A token's span once `lstrip` and `rstrip` have widened it, from the last token's end."""
+    """A token's span once `lstrip` and `rstrip` have widened it. `floor` is the last token's end.
+
+    The span is empty if the last token has stripped all of this one, which then gives no id.
+    """
     if scanner.flags[token] & _LSTRIP:
-        begin = _past_spaces(scanner, text, begin, -1, floor)
+        begin = max(past_spaces(scanner, text, begin, -1, floor), floor)
     if scanner.flags[token] & _RSTRIP:
-        end = _past_spaces(scanner, text, max(end, floor), 1, len(text))
-    return begin, end
+        end = past_spaces(scanner, text, max(end, floor), 1, len(text))
+    return begin, max(begin, end)
 
 
 @kernel
-def reported_span(scanner: Scanner, text: Chars, begin: int, end: int) -> tuple[int, int]:
-    """Some templates keep the whitespace at a token's edges out of its offsets."""
-    inner = _past_spaces(scanner, text, begin, 1, end) if scanner.trims else end
-    if inner < end:
-        return inner, _past_spaces(scanner, text, end, -1, inner)
-    return begin, end
+def _count_chars(scanner: Scanner, text: Chars, begin: int, end: int) -> int:
+    count = 0
+    for i in range(begin, end):
+        count += not (scanner.reads_utf8 and (text[i] == BREAK or is_continuation(text[i])))
+    return count
+
+
+@kernel
+def reported_span(
+    scanner: Scanner, text: Chars, begin: int, end: int, first: int, last: int
+) -> tuple[int, int]:
+    """The offsets of the token `text[begin:end]`, which came from the characters `first:last`.
+
+    Some templates move each offset inwards by the count of whitespace characters on that side.
+    """
+    if not scanner.trims:
+        return first, last
+    leading = _count_chars(scanner, text, begin, past_spaces(scanner, text, begin, 1, end))
+    trailing = _count_chars(scanner, text, past_spaces(scanner, text, end, -1, begin), end)
+    first = min(first + leading, last)
+    return first, max(last - trailing, first) if trailing <= last else last

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ..batch.batch import Batch
 from ..batch.route import Device, Matcher
+from ..checkpoint.save import write_checkpoint
 from ..vocab.added import AddedToken, with_added
-from ..vocab.save import write_files
 from .single import SingleText
-from .spec import AnySpec, checkpoint_files
+from .spec import AnySpec
+from .spec_files import Json, checkpoint_json
 
 if TYPE_CHECKING:
     from ..integrations.transformers import TransformersTokenizer
@@ -32,8 +33,9 @@ class Tokenizer(SingleText[AnySpec]):
             tokenizer._route(None)  # a choice that cannot work should fail here, not at a call
         return tokenizer
 
+    @staticmethod
     @abc.abstractmethod
-    def _json(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _json(spec: AnySpec) -> tuple[Json, Json]:
         """The parts of tokenizer.json and tokenizer_config.json that are this model's own."""
 
     @property
@@ -62,14 +64,35 @@ class Tokenizer(SingleText[AnySpec]):
         if key not in self._variants:
             padding_id = self._ids_by_token.get(padding_token or "", self._spec.rows.padding_id)
             rows = replace(self._spec.rows, padding_id=padding_id, model_max_length=None)
-            spec = replace(self._spec, rows=rows, find_special=find_special)
-            shared = self._encoder if find_special == self._spec.find_special else None
-            self._variants[key] = type(self)(spec, "cpu", "cpu", shared)
+            spec = self._spec.finding_special(find_special)
+            alike = [tok for (finds, _), tok in [*self._variants.items()] if finds == find_special]
+            shared = self if spec is self._spec else next(iter(alike), None)
+            encoder = shared._encoder if shared else None
+            self._variants[key] = type(self)(replace(spec, rows=rows), "cpu", "cpu", encoder)
         return self._variants[key]
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> tuple[str, ...]:
-        """Writes the files that `from_pretrained` and `AutoTokenizer` read; returns their paths."""
-        return write_files(folder, checkpoint_files(self._spec, self._tokens_by_id, *self._json()))
+        """Writes the files that `from_pretrained` and `AutoTokenizer` read; returns their paths.
+
+        The checkpoint's other settings, such as a chat template, are kept. If writing fails, the
+        folder's old files stay whole.
+
+        Raises:
+            ValueError: Hugging Face's format cannot hold this tokenizer, as with a Python
+                normalizer.
+        """
+        return self._save(folder, replace(self._spec, roles=self._whole_roles))
+
+    @property
+    def _whole_roles(self) -> dict[str, str]:
+        """The roles of tokens that are found whole. Saving any other would make it so."""
+        whole = {token.content for token in self._spec.added.values()}
+        return {role: token for role, token in self._spec.roles.items() if token in whole}
+
+    def _save(self, folder: str | os.PathLike[str], spec: AnySpec) -> tuple[str, ...]:
+        """Saves a spec that has this tokenizer's tokens, but may have other settings."""
+        files = checkpoint_json(spec, self._tokens_by_id, self._ids_by_token, *self._json(spec))
+        return write_checkpoint(folder, *files)
 
     def stream(
         self,
@@ -96,13 +119,23 @@ class Tokenizer(SingleText[AnySpec]):
         return stream(self, texts, text_pair, batch_size, max_tokens, progress, device, keywords)
 
     def as_transformers(self) -> "TransformersTokenizer":
-        """This tokenizer as a `transformers.PreTrainedTokenizerBase`, with its defaults."""
+        """This tokenizer as a `transformers.PreTrainedTokenizerBase`, with its defaults.
+
+        It gives transformers' results, so a special token that is typed in a text gives its id,
+        also on a Unigram model. Its `split_special_tokens` attribute and keyword turn that off.
+        """
         from ..integrations.transformers import TransformersTokenizer
 
         return TransformersTokenizer(self)
 
     def install(self, model: Model) -> Model:
-        """Puts this tokenizer in a `SentenceTransformer` or `CrossEncoder`; returns the model."""
+        """Puts this tokenizer in a `SentenceTransformer` or `CrossEncoder`; returns the model.
+
+        The model keeps its own length limit, padding, special tokens and lowercasing.
+
+        Raises:
+            ValueError: The model's ids would change, as probe texts show. It is left as it was.
+        """
         self.as_transformers().install(model)
         return model
 

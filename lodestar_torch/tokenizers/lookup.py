@@ -41,21 +41,29 @@ class Lookup(Engine[AnySpec]):
 
     @lazy
     def _tokens_by_id(self) -> dict[int, str]:
-        return {i: token for token, i in self._ids_by_token.items()}
+        added = {i: token.content for i, token in self._spec.added.items()}
+        return {i: token for token, i in self._model_ids.items()} | added
+
+    def _normalize_token(self, content: str) -> str:
+        return self._encoder.normalize(content)
+
+    @lazy
+    def _spelled_tokens(self) -> dict[int, str]:
+        """By id, as transformers gives them: a token that is found normalized is spelled so."""
+        return self._tokens_by_id | {
+            i: self._normalize_token(token.content) or token.content
+            for i, token in self._spec.added.items()
+            if token.normalized
+        }
 
     @lazy
     def _decoder(self) -> Decoder:
-        tokens, ids = self._tokens_by_id, range(self.vocabulary_size)
+        tokens, ids, special = self._spelled_tokens, range(self._size), self.special_tokens
         unused = [i for i in ids if i not in tokens]
-        skipped = {False: unused, True: [*unused, *self.special_tokens.values()]}
-        # As in the oracle, an added token that is found after normalization decodes normalized.
-        normalized = {
-            i: self._encoder.normalize(t.content)
-            for i, t in self._spec.added.items()
-            if t.normalized
-        }
-        spellings = self._spell([normalized.get(i) or tokens.get(i, "") for i in ids])
-        return Decoder(*spellings, skipped)
+        # transformers tells a special token by its spelling.
+        skipped = [i for i in self._spec.added if tokens[i] in special]
+        spellings = self._spell([tokens.get(i, "") for i in ids])
+        return Decoder(*spellings, {False: unused, True: unused + skipped})
 
     @lazy
     def _size(self) -> int:

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..batch.route import Device, Matcher
+from ..checkpoint.description import reading
+from ..checkpoint.folder import Folder, HubOptions
 from ..jit.lazy import lazy
 from ..match.unigram_encoder import UnigramEncoder, UnigramPieces
-from ..vocab.checkpoint import Checkpoint, HubOptions
 from ..vocab.files import LoadLimits, Source, name_of, read_bytes
 from ..vocab.sentencepiece import (
     BYTE_PIECES,
     SPACE_SYMBOL,
     SentencePieceNormalization,
-    SentencePieceType,
     SentencePieceVocabulary,
     read_model,
 )
-from .base import Tokenizer
+from .base import ROW_KEYWORDS, Tokenizer
 from .sentencepiece_files import MODEL_FILES, read_spec, spec_json
 from .sentencepiece_spec import make_spec
 from .single import Token
@@ -28,10 +28,15 @@ from .spec import SentencePieceSpec
 
 
 class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
-    """No text gives a control id: a literal `</s>` is tokenized as the characters it is made of.
+    """The tokenizer of XLM-R, T5 and other Unigram models.
 
-    Pieces are chosen on the CPU, and the batch is then delivered to the device.
+    No text gives a control id: a literal `</s>` is tokenized as the characters it is made of,
+    unless the tokenizer is made with `split_on_special_tokens=True`. Pieces are chosen on the CPU,
+    and the batch is then delivered to the device.
     """
+
+    _cuts_words = True
+    _json = staticmethod(spec_json)
 
     @classmethod
     def create(
@@ -40,6 +45,7 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         *,
         add_bos: bool = False,
         add_eos: bool = False,
+        split_on_special_tokens: bool = False,
         model_max_length: int | None = None,
         limits: LoadLimits | None = None,
         device: Device = None,
@@ -48,6 +54,11 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         """From a `.model` file, as a path or a binary stream, or from a vocabulary.
 
         The ids are the file's own. A bare vocabulary has no character map.
+
+        Args:
+            add_bos, add_eos: Put the vocabulary's start or end piece around each text.
+            split_on_special_tokens: Let a control piece that is typed in the text, such as
+                `</s>`, give its id. Use it only for text that you trust.
         """
         limits, normalization = limits or LoadLimits(), SentencePieceNormalization()
         if isinstance(vocabulary, SentencePieceVocabulary):
@@ -61,6 +72,7 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
                 read_bytes(vocabulary, limits), name_of(vocabulary), limits
             )
         spec = make_spec(vocabulary, normalization, add_bos=add_bos, add_eos=add_eos)
+        spec = replace(spec, find_control=bool(_checked_flag(split_on_special_tokens)))
         return cls._build(spec, device, _cpu_only(matcher), model_max_length=model_max_length)
 
     @classmethod
@@ -68,6 +80,7 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         cls,
         name: str | os.PathLike[str],
         *,
+        split_on_special_tokens: bool | None = None,
         revision: str | None = None,
         cache_dir: str | Path | None = None,
         token: str | bool | None = None,
@@ -80,19 +93,37 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         """From a model's name on the Hugging Face Hub, a folder, or a `tokenizer.json`.
 
         Args:
+            split_on_special_tokens: Let a control piece that is typed in the text, such as
+                `</s>`, give its id, as in transformers. It is off unless the tokenizer was saved
+                with it. Other special tokens, such as `<mask>`, match either way.
             row_settings: `model_max_length`, `padding_side` and `truncation_side`.
+
+        Raises:
+            ValueError: The files are damaged, or ask for something that is not supported.
         """
+        if unknown := [key for key in row_settings if key not in ROW_KEYWORDS]:
+            raise TypeError(
+                f"{cls.__name__} has no option {unknown[0]!r}; "
+                f"its options are split_on_special_tokens, {', '.join(ROW_KEYWORDS)}"
+            )
+        find_control = _checked_flag(split_on_special_tokens)
         hub = HubOptions(
             revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
         )
-        checkpoint = Checkpoint(name, MODEL_FILES, limits or LoadLimits(), hub)
-        with checkpoint.reading():
-            spec = read_spec(checkpoint)
+        folder = Folder(name, MODEL_FILES, limits or LoadLimits(), hub)
+        with reading(folder):
+            spec = read_spec(folder, find_control)
         return cls._build(spec, device, _cpu_only(matcher), **row_settings)
 
     @property
     def vocabulary(self) -> SentencePieceVocabulary:
+        """The model's own pieces and their types, without the tokens that were added to it."""
         return self._spec.vocabulary
+
+    @property
+    def split_on_special_tokens(self) -> bool:
+        """Whether a control piece that is typed in the text, such as `</s>`, gives its id."""
+        return self._spec.find_control and self._spec.find_special
 
     def encode_to_tokens(
         self,
@@ -116,30 +147,37 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
 
     @lazy
     def _pieces(self) -> UnigramPieces:
-        return UnigramPieces(self.vocabulary, self._spec.added)
+        return UnigramPieces(self.vocabulary, self._spec.added, self.split_on_special_tokens)
 
     def _make_encoder(self, normalize: bool, split: bool) -> UnigramEncoder:
         spec, size = self._spec, len(self.vocabulary)
         pieces = copy.copy(self._pieces)
         pieces.splits &= split
+        steps = spec.normalization if normalize else replace(spec.normalization, charsmap=b"")
         return UnigramEncoder(
             pieces,
-            spec.normalization if normalize else replace(spec.normalization, charsmap=b""),
+            steps if split else _unsplit(steps),
             {
                 i: token
                 for i, token in spec.added.items()
-                if i >= size or self.vocabulary.is_matchable(i)
+                if spec.find_control or i >= size or self.vocabulary.is_matchable(i)
             },
             find_special=spec.find_special,
             trim=spec.rows.template.trims_offsets,
         )
 
+    def _normalize_token(self, content: str) -> str:
+        return self._encoder.normalize_token(content)
+
     def _spell(self, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
-        space = " " if self._spec.normalization.leading_space == "never" else ""
+        decoding = self._spec.decoding
+        if not decoding.joins:
+            return [token.encode() for token in tokens], [f" {token}".encode() for token in tokens]
+        space = "" if decoding.drops_first_space else " "
         first, later = (
             [token.replace(SPACE_SYMBOL, to).encode() for token in tokens] for to in (space, " ")
         )
-        if SentencePieceType.BYTE in self.vocabulary.types:
+        if decoding.bytes:
             first, later = (
                 list(map(BYTE_PIECES.get, tokens, spelled)) for spelled in (first, later)
             )
@@ -148,8 +186,21 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
     def _continues_word(self, piece: str) -> bool:
         return not piece.startswith(SPACE_SYMBOL)
 
-    def _json(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return spec_json(self._spec)
+
+def _unsplit(steps: SentencePieceNormalization) -> SentencePieceNormalization:
+    """The same rules for spaces, but the text is one word."""
+    if steps.split != "whitespace":
+        return replace(steps, split="none")
+    prepends = steps.leading_space != "never"
+    return SentencePieceNormalization(
+        steps.charsmap, leading_space="always" if prepends else "never"
+    )
+
+
+def _checked_flag(split_on_special_tokens: bool | None) -> bool | None:
+    if not isinstance(split_on_special_tokens, bool | None):
+        raise TypeError(f"split_on_special_tokens must be bool, not {split_on_special_tokens!r}")
+    return split_on_special_tokens
 
 
 def _cpu_only(matcher: Matcher) -> Matcher:

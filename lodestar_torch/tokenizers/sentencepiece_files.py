@@ -1,215 +1,221 @@
 """A `SentencePieceSpec` from a Hugging Face checkpoint, and back."""
 
-import base64
-import binascii
 from dataclasses import replace
-from typing import Any, Literal
+from typing import NamedTuple
 
-from ..vocab.added import AddedToken
-from ..vocab.checkpoint import GENERIC_CLASS, Checkpoint
+from ..checkpoint.classes import CLASSES, GENERIC, T5, XLM_R
+from ..checkpoint.description import Checkpoint, SpecialTokens
+from ..checkpoint.folder import Folder
+from ..checkpoint.tokens import content_of
 from ..vocab.files import read_bytes
 from ..vocab.sentencepiece import (
     BYTE_PIECES,
     SPACE_SYMBOL,
+    SentencePieceDecoding,
     SentencePieceNormalization,
     SentencePieceVocabulary,
     numbered,
     read_model,
 )
 from ..vocab.sentencepiece import SentencePieceType as Type
-from ..vocab.template import Template
-from .sentencepiece_spec import frames, make_spec
-from .spec import SentencePieceSpec, read_shared
+from .sentencepiece_spec import make_spec
+from .sentencepiece_steps import (
+    PREPEND,
+    flattened,
+    read_charsmap,
+    read_decoding,
+    read_normalization,
+    steps_json,
+)
+from .spec import SentencePieceSpec
+from .spec_files import Json, read_shared
 
-MODEL_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
+MODEL_FILES = (T5.model_file, XLM_R.model_file, "tokenizer.model")
 
-_T5, _XLM_R = "T5Tokenizer", "XLMRobertaTokenizer"
-_CLASS_OF_MODEL = {"t5": _T5, "mt5": _T5, "xlm-roberta": _XLM_R}
-_DEFAULT_ROLES = {
-    _T5: {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"},
-    _XLM_R: {
-        **dict.fromkeys(("bos_token", "cls_token"), "<s>"),
-        **dict.fromkeys(("eos_token", "sep_token"), "</s>"),
-        **{"unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>"},
-    },
-}
-# tokenizer.json has no types of piece, so those that cannot be worked out go in the config.
-_TYPES_KEY = "sentencepiece_types"
-_TRIM = {"type": "Replace", "pattern": {"Regex": r"\A +| +\z"}, "content": ""}
-_COLLAPSE = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
-_PREPEND = {"type": "Prepend", "prepend": SPACE_SYMBOL}
+# These two keys of the config are this package's own. tokenizer.json has no types of piece.
+_TYPES_KEY, _CONTROL_KEY = "sentencepiece_types", "split_on_special_tokens"
+_STRUCTURAL_ROLES = ("bos_token", "eos_token", "sep_token", "pad_token", "cls_token")
 
 
-def _steps(step: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
-    return [] if step is None else step[key] if step["type"] == "Sequence" else [step]
+class _Model(NamedTuple):
+    """The pieces, by id, with the rules for text that their file gives."""
+
+    texts: list[str]
+    scores: list[float]
+    types: list[Type]
+    normalization: SentencePieceNormalization
+    controls: list[str] | None = None  # Only a `.model` file lists these.
 
 
-def _normalization(checkpoint: Checkpoint, is_known_class: bool) -> SentencePieceNormalization:
-    charsmap, collapses, prepends = b"", False, False
-    for step in _steps(checkpoint.pipeline.get("normalizer"), "normalizers"):
-        if step["type"] == "Precompiled":
-            try:
-                charsmap = base64.b64decode(step["precompiled_charsmap"] or "", validate=True)
-            except binascii.Error as error:
-                raise ValueError(
-                    f"{checkpoint.name}: the precompiled character map is damaged"
-                ) from error
-        elif step in (_COLLAPSE, _COLLAPSE | {"content": SPACE_SYMBOL}):
-            collapses = True
-        elif step == _PREPEND:
-            prepends = True
-        elif step != _TRIM and step["type"] != "Strip":
-            checkpoint.refuse("normalizer", step["type"])
-    *others, last = _steps(checkpoint.pipeline.get("pre_tokenizer"), "pretokenizers") or [
-        {"type": None}
-    ]
-    for step in others:
-        if step["type"] != "WhitespaceSplit" or not charsmap:  # the map turns whitespace to spaces
-            checkpoint.refuse("pre-tokenizer", step["type"])
-    if last["type"] != "Metaspace" or last["replacement"] != SPACE_SYMBOL:
-        checkpoint.refuse("pre-tokenizer", last["type"])
-    if is_known_class:
-        return SentencePieceNormalization(charsmap)
-    collapses |= bool(others)
-    scheme = last.get("prepend_scheme", "always" if last.get("add_prefix_space", True) else "never")
-    if scheme not in ("always", "never"):
-        checkpoint.refuse("Metaspace prepend_scheme", scheme)
-    leading: Literal["always", "if_missing", "never"] = "never"
-    if prepends or scheme == "always":
-        leading = "always" if prepends or collapses else "if_missing"
-    return SentencePieceNormalization(charsmap, collapses, leading)
+def _class_normalization(charsmap: bytes, prepends: bool) -> SentencePieceNormalization:
+    """The rules that transformers gives to T5 and XLM-R."""
+    return SentencePieceNormalization(
+        charsmap,
+        run_of_spaces=None,
+        trims_spaces=False,
+        leading_space="if_missing" if prepends else "never",
+        split="whitespace",
+    )
 
 
-def _from_model_file(
-    checkpoint: Checkpoint, tokenizer_class: str | None
-) -> tuple[list[tuple[Any, ...]], SentencePieceNormalization]:
+def _spans_words(texts: list[str]) -> bool:
+    return any(SPACE_SYMBOL in text[1:] for text in texts)
+
+
+def _from_model_file(checkpoint: Checkpoint) -> _Model:
     """The pieces as transformers numbers them."""
-    path, limits = str(checkpoint.model_file), checkpoint.limits
-    vocabulary, normalization = read_model(read_bytes(path, limits), path, limits)
+    folder, known = checkpoint.folder, checkpoint.tokenizer_class
+    path = folder.first_of(["tokenizer.model", known.model_file or T5.model_file, *MODEL_FILES])
+    if known is GENERIC:
+        raise ValueError(
+            f"{folder.name} names no tokenizer class, so its template is unknown; "
+            f"load {path} with create()"
+        )
+    vocabulary, normalization = read_model(
+        read_bytes(path, folder.limits), str(path), folder.limits
+    )
     entries = [
         (piece, score, kind)
         for (piece, score, _), kind in zip(vocabulary.pieces, vocabulary.types, strict=True)
     ]
-    if tokenizer_class == _T5:
-        sentinels = reversed(range(checkpoint.config.get("extra_ids", 100)))
-        return entries + [
-            (f"<extra_id_{i}>", 0.0, Type.USER_DEFINED) for i in sentinels
-        ], normalization
-    if tokenizer_class != _XLM_R:
-        raise ValueError(
-            f"{checkpoint.name} names no tokenizer class, so its template is unknown; "
-            f"load {path} with create()"
+    controls = [piece for piece, _, kind in entries if kind == Type.CONTROL]
+    if known is XLM_R:
+        bos, pad, eos, unk, mask = (
+            content_of(
+                checkpoint.settings.get(role, known.roles[role]) or folder.refuse(role, None)
+            )
+            for role in ("bos_token", "pad_token", "eos_token", "unk_token", "mask_token")
         )
-    controls = [(piece, 0.0, Type.CONTROL) for piece in ("<s>", "<pad>", "</s>")]
-    return [*controls, entries[0], *entries[3:], ("<mask>", 0.0, Type.USER_DEFINED)], normalization
+        first = [(piece, 0.0, Type.CONTROL) for piece in (bos, pad, eos)]
+        entries = [*first, (unk, 0.0, Type.UNKNOWN), *entries[3:], (mask, 0.0, Type.NORMAL)]
+    entries += [(piece, 0.0, Type.NORMAL) for piece in reversed(checkpoint.sentinels)]
+    texts, scores, types = map(list, zip(*entries, strict=True))
+    return _Model(texts, scores, types, normalization, controls)
 
 
-def read_spec(checkpoint: Checkpoint) -> SentencePieceSpec:
-    model = checkpoint.model_section("Unigram")
-    name = checkpoint.tokenizer_class or _CLASS_OF_MODEL.get(
-        checkpoint.model_config.get("model_type", "")
-    )
-    if name not in (None, GENERIC_CLASS, *_DEFAULT_ROLES):
-        checkpoint.refuse("tokenizer class", name)
-    roles = _DEFAULT_ROLES.get(name or "", {}) | checkpoint.roles()
-    if model:
-        normalization = _normalization(checkpoint, name in _DEFAULT_ROLES)
-        texts, scores = (
-            [piece for piece, _ in model["vocab"]],
-            [score for _, score in model["vocab"]],
-        )
-        types = [Type.NORMAL] * len(texts)
+def _from_pipeline(checkpoint: Checkpoint) -> _Model:
+    folder, model, known = checkpoint.folder, checkpoint.model, checkpoint.tokenizer_class
+    texts, scores = [piece for piece, _ in model["vocab"]], [score for _, score in model["vocab"]]
+    types = [Type.NORMAL] * len(texts)
+    unk_id = model["unk_id"]
+    if type(unk_id) is not int or not 0 <= unk_id < len(texts):
+        folder.refuse("unk_id", unk_id)
+    if checkpoint.rebuilds and _TYPES_KEY not in checkpoint.settings:
+        if unk_id != known.unknown_id:
+            folder.refuse(
+                "unk_id", unk_id, f" for {known.name}, which takes it for {known.unknown_id}"
+            )
+        normalization = _class_normalization(read_charsmap(folder), True)
+    else:  # The file is followed as it stands, or it was saved here, with a model's own rules.
+        normalization = read_normalization(folder)
         if model.get("byte_fallback"):
             types = [Type.BYTE if text in BYTE_PIECES else Type.NORMAL for text in texts]
-        for step in _steps(checkpoint.pipeline.get("decoder"), "decoders"):
-            if step["type"] not in ("Metaspace", "ByteFallback", "Fuse"):
-                checkpoint.refuse("decoder", step["type"])
-    else:
-        entries, normalization = _from_model_file(checkpoint, name)
-        texts, scores, types = ([entry[i] for entry in entries] for i in range(3))
-    ids = {text: i for i, text in enumerate(texts)}
-    checkpoint.limits.check_tokens(ids, len(texts), checkpoint.name)
-    added = checkpoint.added_tokens(ids, len(texts), roles)
-    if not model and name == _T5:
-        added = {
-            i: AddedToken(p, special=True) for p, i in ids.items() if p.startswith("<extra_id_")
-        } | added
-
-    known = ids | {token.content: i for i, token in added.items()}
-    role_ids = {role: known[token] for role, token in roles.items() if token in known}
-    template = checkpoint.template()
-    if template is None and name in _DEFAULT_ROLES:
-        start, end = [role_ids["cls_token"]] if name == _XLM_R else [], [role_ids["eos_token"]]
-        template = frames(start, end, end * (2 if name == _XLM_R else 1))
-    template = template or Template()
-
-    # What marks a row's structure is a control piece; other special tokens are for text to use.
-    structural = {slot.id for slot in template.single.slots + template.pair.slots}
-    structural |= {i for role, i in role_ids.items() if role != "mask_token"}
-    for i, token in sorted(added.items()):
-        if i >= len(texts):
-            texts.append(token.content)
-            scores.append(0.0)
-            types.append(Type.USER_DEFINED)
-        elif token.special and types[i] == Type.NORMAL and scores[i] == 0:  # it has no score
-            types[i] = Type.USER_DEFINED
-    for i in structural:
-        types[i] = Type.CONTROL if types[i] != Type.UNKNOWN else types[i]
-    for kind, listed in checkpoint.config.get(_TYPES_KEY, {}).items():
-        for i in listed:
-            types[i] = Type[kind]
-    unk_id = model["unk_id"] if model else types.index(Type.UNKNOWN)
     types[unk_id] = Type.UNKNOWN
+    return _Model(texts, scores, types, normalization)
+
+
+def _settle_types(checkpoint: Checkpoint, model: _Model, tokens: SpecialTokens) -> None:
+    """Gives their types to the pieces whose file has none for them."""
+    types, size = model.types, len(model.types)
+    if _TYPES_KEY in checkpoint.settings:
+        listed = {
+            i: Type[kind] for kind, ids in checkpoint.settings[_TYPES_KEY].items() for i in ids
+        }
+    else:
+        # A special piece has no score. It is a control piece if it marks a row's structure, and
+        # otherwise for text to use. A token beyond the pieces was added by a user, and is neither.
+        unscored = {
+            i for i, t in tokens.added.items() if t.special and i < size and not model.scores[i]
+        }
+        template = checkpoint.template(tokens)
+        structural = unscored & {*map(tokens.role_ids.get, _STRUCTURAL_ROLES)}
+        structural |= {slot.id for slot in template.single.slots + template.pair.slots}
+        listed = dict.fromkeys(unscored, Type.USER_DEFINED) | dict.fromkeys(
+            structural, Type.CONTROL
+        )
+    for i, kind in listed.items():
+        if 0 <= i < size and types[i] == Type.NORMAL:
+            types[i] = kind
+
+
+def _text_rules(
+    checkpoint: Checkpoint, model: _Model
+) -> tuple[SentencePieceNormalization, SentencePieceDecoding | None]:
+    """The normalization, and the decoding unless it is the one that goes with that."""
+    own = model.normalization
+    if not checkpoint.rebuilds:
+        return own, read_decoding(checkpoint.folder)
+    known = checkpoint.tokenizer_class
+    prepends = not known.reads_prefix_space or checkpoint.settings.get("add_prefix_space", True)
+    is_usual = own.split == "whitespace" or (
+        own.trims_spaces and own.leading_space == "always" and not _spans_words(model.texts)
+    )
+    # transformers would drop the unusual rules that a model was trained with, so they are kept.
+    if is_usual or not prepends:
+        return _class_normalization(own.charsmap, bool(prepends)), None
+    return own, None
+
+
+def read_spec(folder: Folder, find_control: bool | None) -> SentencePieceSpec:
+    """`find_control` is the caller's `split_on_special_tokens`, which wins over the files."""
+    checkpoint = Checkpoint(folder, "Unigram")
+    settings = checkpoint.settings
+    model = (_from_pipeline if checkpoint.model else _from_model_file)(checkpoint)
+    size = len(model.texts)
+    ids = dict(zip(model.texts, range(size), strict=True))
+    folder.limits.check_tokens(ids, size, folder.name)
+    if len(ids) < size:
+        raise ValueError(f"{folder.name}: the vocabulary holds a piece twice")
+    tokens = checkpoint.special_tokens(ids, controls=model.controls)
+    if (
+        any(token.normalized for token in tokens.added.values())
+        and PREPEND in flattened(folder.pipeline.get("normalizer"), "normalizers")
+        and not (checkpoint.rebuilds or _TYPES_KEY in settings)
+    ):
+        folder.refuse("normalizer", "Prepend", " with added tokens that are normalized")
+    _settle_types(checkpoint, model, tokens)
+    if Type.UNKNOWN not in model.types:
+        raise ValueError(f"{folder.name}: the model has no unknown piece")
+    role_ids = (tokens.role_ids.get(f"{role}_token", -1) for role in ("bos", "eos", "pad"))
     vocabulary = SentencePieceVocabulary(
-        numbered(texts, scores),
-        types,
-        unk_id,
-        *(role_ids.get(f"{role}_token", -1) for role in ("bos", "eos", "pad")),
+        numbered(model.texts, model.scores),
+        model.types,
+        model.types.index(Type.UNKNOWN),
+        *(i if i < size else -1 for i in role_ids),
     )
-    spec = make_spec(vocabulary, normalization, listed=added)
+    normalization, decoding = _text_rules(checkpoint, model)
+    spec = make_spec(vocabulary, normalization)
     spec = replace(
-        spec, tokenizer_class=name, find_special=not checkpoint.config.get("split_special_tokens")
+        spec,
+        added=tokens.added,
+        decoding=decoding or spec.decoding,
+        find_special=find_control or not settings.get("split_special_tokens"),
+        find_control=bool(settings.get(_CONTROL_KEY) if find_control is None else find_control),
     )
-    spec = read_shared(spec, checkpoint, template, False, roles)
-    if name == _T5 and not spec.extras:
-        sentinels = (f"<extra_id_{i}>" for i in range(checkpoint.config.get("extra_ids", 100)))
-        spec = replace(spec, extras=tuple(token for token in sentinels if token in known))
-    return spec
+    spec = read_shared(spec, checkpoint, tokens, size)
+    own_keys = _TYPES_KEY, _CONTROL_KEY
+    return replace(spec, carried={k: v for k, v in spec.carried.items() if k not in own_keys})
 
 
-def spec_json(spec: SentencePieceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
+def spec_json(spec: SentencePieceSpec) -> tuple[Json, Json]:
     """The parts of tokenizer.json and of tokenizer_config.json that are Unigram's own."""
-    vocabulary, normalization = spec.vocabulary, spec.normalization
-    collapses, leading = normalization.collapse_spaces, normalization.leading_space
-    charsmap = base64.b64encode(normalization.charsmap).decode()
-    prepends = leading == "always" and not collapses
-    normalizers = [
-        *[{"type": "Precompiled", "precompiled_charsmap": charsmap}] * bool(charsmap),
-        *[_TRIM, _COLLAPSE] * collapses,
-        *[_PREPEND] * prepends,
-    ]
-    scheme = "never" if leading == "never" else "always"
-    splits = not any(SPACE_SYMBOL in piece.piece[1:] for piece in vocabulary.pieces)
-    metaspace = {
-        "type": "Metaspace",
-        "replacement": SPACE_SYMBOL,
-        "prepend_scheme": scheme,
-        "split": splits,
-    }
-    has_bytes = Type.BYTE in vocabulary.types
+    vocabulary, steps = spec.vocabulary, spec.normalization
+    if steps.leading_space == "always" and not steps.trims_spaces:
+        for token in spec.added.values():
+            if token.normalized and (
+                token.content[0].isspace() or token.content[0] == SPACE_SYMBOL
+            ):
+                raise ValueError(
+                    f"the added token {token.content!r} cannot be saved, since transformers would "
+                    "double its first space; give it normalized=False"
+                )
+    texts, has_bytes = [piece.piece for piece in vocabulary.pieces], Type.BYTE in vocabulary.types
     types: dict[str, list[int]] = {}
     for i, kind in enumerate(vocabulary.types):
         if kind in (Type.CONTROL, Type.UNUSED, Type.USER_DEFINED):
             types.setdefault(Type(kind).name, []).append(i)
     pipeline = {
-        "normalizer": {"type": "Sequence", "normalizers": normalizers},
-        "pre_tokenizer": metaspace,
-        "decoder": {
-            "type": "Sequence",
-            "decoders": [metaspace, {"type": "ByteFallback"}, {"type": "Fuse"}],
-        }
-        if has_bytes
-        else metaspace,
+        **steps_json(steps, spec.decoding, SPACE_SYMBOL in texts and not _spans_words(texts)),
         "model": {
             "type": "Unigram",
             "unk_id": vocabulary.unk_id,
@@ -217,4 +223,8 @@ def spec_json(spec: SentencePieceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
             "vocab": [[piece, score] for piece, score, _ in vocabulary.pieces],
         },
     }
-    return pipeline, {"tokenizer_class": spec.tokenizer_class or GENERIC_CLASS, _TYPES_KEY: types}
+    known = CLASSES[spec.tokenizer_class or GENERIC.name]
+    is_standard = steps.split == "whitespace" and not has_bytes
+    is_standard &= vocabulary.unk_id == known.unknown_id
+    config = {"tokenizer_class": (known if is_standard else GENERIC).name, _TYPES_KEY: types}
+    return pipeline, config | ({_CONTROL_KEY: True} if spec.find_control else {})

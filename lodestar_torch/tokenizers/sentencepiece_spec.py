@@ -1,17 +1,17 @@
 """A `SentencePieceSpec` from a vocabulary, once that is found to be sound."""
 
 import math
-from collections.abc import Mapping
 
 from ..batch.request import RowSettings
 from ..vocab.added import AddedToken
 from ..vocab.sentencepiece import (
     BYTE_PIECES,
+    SentencePieceDecoding,
     SentencePieceNormalization,
     SentencePieceVocabulary,
 )
 from ..vocab.sentencepiece import SentencePieceType as Type
-from ..vocab.template import Frame, Slot, Template
+from ..vocab.template import Template
 from .spec import SentencePieceSpec
 
 
@@ -49,19 +49,14 @@ def _check(vocabulary: SentencePieceVocabulary) -> None:
         )
 
 
-def frames(before: list[int], after: list[int], between: list[int]) -> Template:
-    start, end, middle = (tuple(map(Slot, ids)) for ids in (before, after, between))
-    return Template(Frame(start, (), end), Frame(start, middle, end, second_type=0))
-
-
 def make_spec(
     vocabulary: SentencePieceVocabulary,
     normalization: SentencePieceNormalization,
     *,
     add_bos: bool = False,
     add_eos: bool = False,
-    listed: Mapping[int, AddedToken] | None = None,
 ) -> SentencePieceSpec:
+    """The spec of a bare model, whose special tokens are its control and unknown pieces."""
     _check(vocabulary)
     ids = {
         "unk_token": vocabulary.unk_id,
@@ -80,9 +75,15 @@ def make_spec(
     return SentencePieceSpec(
         vocabulary=vocabulary,
         normalization=normalization,
-        added={**reserved, **(listed or {})},
+        decoding=SentencePieceDecoding(
+            drops_first_space=normalization.leading_space != "never",
+            bytes=Type.BYTE in vocabulary.types,
+        ),
+        added=reserved,
         roles={role: vocabulary.pieces[i].piece for role, i in ids.items() if i >= 0},
         rows=RowSettings(
-            frames(start, end, end + start), max(vocabulary.pad_id, 0), takes_token_type_ids=False
+            Template.untyped(start, end + start, end),
+            max(vocabulary.pad_id, 0),
+            takes_token_type_ids=False,
         ),
     )

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple, overload
 
+import numpy as np
 import torch
 
 from ..batch import output
@@ -58,9 +59,16 @@ def _whole_words(word_ids: Ints, budget: int) -> int:
     return int((word_ids == word_ids[budget]).argmax())
 
 
+def _whole_characters(offsets: Ints) -> list[int]:
+    """The places between tokens that part no character's tokens, as counts of those before."""
+    return (np.flatnonzero(offsets[1:, 0] >= offsets[:-1, 1]) + 1).tolist()
+
+
 class SingleText(Lookup[AnySpec]):
     """`consider_normalization=False` skips the normalizer in each method, and
     `consider_pre_tokenization=False` makes the text one word."""
+
+    _cuts_words = False  # A budget that holds no whole word may take part of one.
 
     def _encode(self, inputs: Inputs, request: Request, normalize: bool, split: bool) -> Job:
         """These results are wanted on the CPU, so only an explicit choice sends them to a GPU."""
@@ -86,6 +94,13 @@ class SingleText(Lookup[AnySpec]):
         )
         job.release()
         return ids, offsets, word_ids
+
+    def _leading_tokens(self, offsets: Ints, word_ids: Ints, budget: int) -> int:
+        """How many tokens from the start a budget takes."""
+        count = _whole_words(word_ids, budget)
+        if count or not self._cuts_words:
+            return count
+        return max(_whole_characters(offsets[: budget + 1]), default=0)
 
     def _length(self, text: str, normalize: bool) -> int:
         """Of the text that offsets refer to."""
@@ -129,7 +144,10 @@ class SingleText(Lookup[AnySpec]):
         consider_pre_tokenization: bool = True,
         consider_normalization: bool = True,
     ) -> Prefix:
-        """The ids of as many whole words as fit in the budget, which includes the template."""
+        """The ids of as many whole words as fit in the budget, which includes the template.
+
+        If not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
+        """
         frame = self._spec.rows.template.single
         frame = frame if add_special_tokens else frame.bare()
         budget = whole_number("max_token_count", max_token_count, len(frame.slots)) - len(
@@ -138,7 +156,7 @@ class SingleText(Lookup[AnySpec]):
         ids, offsets, word_ids = self._aligned_row(
             text, consider_normalization, consider_pre_tokenization, budget + 1
         )
-        count = _whole_words(word_ids, budget)
+        count = self._leading_tokens(offsets, word_ids, budget)
         return Prefix(
             [
                 *(slot.id for slot in frame.before),
@@ -194,13 +212,14 @@ class SingleText(Lookup[AnySpec]):
     ) -> TokenIndex:
         """Where the longest prefix of whole words that fits ends, and its count of tokens.
 
-        While the budget has room left, the prefix takes in the space before the next word.
+        While the budget has room left, the prefix takes in the space before the next word. If
+        not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
         """
         budget = whole_number("max_token_count", max_token_count, 0)
         _, offsets, word_ids = self._aligned_row(
             text, consider_normalization, consider_pre_tokenization, budget + 1
         )
-        count = _whole_words(word_ids, budget)
+        count = self._leading_tokens(offsets, word_ids, budget)
         if count == len(word_ids):
             return TokenIndex(self._length(text, consider_normalization), count)
         return TokenIndex(
@@ -223,6 +242,18 @@ class SingleText(Lookup[AnySpec]):
         count = _whole_words(word_ids[::-1], budget)
         if count == len(word_ids):
             return TokenIndex(0, count)
+        if self._cuts_words and not count:
+            # The rest of a word gets a leading space as a text, so it has to be counted again.
+            tail = offsets[-budget - 1 :]
+            for cut in _whole_characters(tail):
+                index = int(tail[cut, 0])
+                recount = self.count_tokens(
+                    text[index:],
+                    consider_pre_tokenization=consider_pre_tokenization,
+                    consider_normalization=consider_normalization,
+                )
+                if recount <= budget:
+                    return TokenIndex(index, recount)
         return TokenIndex(
             int(offsets[-count, 0] if 0 < count == budget else offsets[-count - 1, 1]), count
         )

@@ -1,20 +1,18 @@
 """Everything that defines a tokenizer, as plain data. This is what is pickled and saved."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 from ..batch.request import RowSettings
 from ..text.classes import Splitter
 from ..text.stage import Normalization
 from ..vocab.added import AddedToken
-from ..vocab.checkpoint import Checkpoint
-from ..vocab.save import added_tokens_json, template_json
-from ..vocab.sentencepiece import SentencePieceNormalization, SentencePieceVocabulary
-from ..vocab.template import Template
-from ..vocab.trie import MOST_IDS
+from ..vocab.sentencepiece import (
+    SentencePieceDecoding,
+    SentencePieceNormalization,
+    SentencePieceVocabulary,
+)
 from ..vocab.wordpiece import WordPieceVocabulary
 from .options import WordPieceOptions
 
@@ -28,6 +26,19 @@ class Spec:
     find_special: bool = True
     tidies_text: bool = False  # transformers' `clean_up_tokenization_spaces`
     tokenizer_class: str | None = None  # the checkpoint's, to save it under
+    input_names: tuple[str, ...] | None = None  # These are the checkpoint's `model_input_names`.
+    # These are not used here, but a save keeps them: the config's other keys, and tokenizer.json's
+    # padding and truncation.
+    carried: Mapping[str, Any] = field(default_factory=dict)
+    carried_lengths: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def model_input_names(self) -> list[str]:
+        return self.rows.input_names if self.input_names is None else list(self.input_names)
+
+    def finding_special(self, find: bool) -> Self:
+        """This spec with every special token found in text, as in transformers, or with none."""
+        return self if find == self.find_special else replace(self, find_special=find)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,77 +54,12 @@ class WordPieceSpec(Spec):
 class SentencePieceSpec(Spec):
     vocabulary: SentencePieceVocabulary
     normalization: SentencePieceNormalization
+    decoding: SentencePieceDecoding
+    find_control: bool = False  # Control pieces are found too, if special tokens are found at all.
+
+    def finding_special(self, find: bool) -> Self:
+        is_so = self.find_special == self.find_control == find
+        return self if is_so else replace(self, find_special=find, find_control=find)
 
 
 AnySpec = TypeVar("AnySpec", bound=Spec)
-
-
-def read_shared(
-    spec: AnySpec,
-    checkpoint: Checkpoint,
-    template: Template,
-    takes_types: bool,
-    roles: Mapping[str, str],
-) -> AnySpec:
-    """Completes a spec with what checkpoints say in the same way for every kind of model."""
-    if names := checkpoint.config.get("model_input_names"):
-        takes_types = "token_type_ids" in names
-    numbers = [
-        number
-        for frame in (template.single, template.pair)
-        for number in (frame.first_type, frame.second_type, *chain.from_iterable(frame.slots))
-    ]
-    if not all(type(number) is int and 0 <= number < MOST_IDS for number in numbers):
-        raise ValueError(f"{checkpoint.name}: the template's ids are not valid")
-    contents = {token.content for token in spec.added.values()}
-    return replace(
-        spec,
-        rows=RowSettings(
-            template,
-            spec.rows.padding_id,
-            checkpoint.model_max_length,
-            takes_types,
-            checkpoint.side("padding"),
-            checkpoint.side("truncation"),
-        ),
-        roles={**spec.roles, **{role: token for role, token in roles.items() if token in contents}},
-        extras=tuple(token.content for token in checkpoint.extra_special_tokens()),
-        tidies_text=bool(checkpoint.config.get("clean_up_tokenization_spaces")),
-    )
-
-
-def checkpoint_files(
-    spec: Spec, tokens: Mapping[int, str], pipeline: dict[str, Any], config: dict[str, Any]
-) -> dict[str, bytes | None]:
-    """The files to save, given the parts of both JSON files that are the model's own."""
-    rows, added = spec.rows, added_tokens_json(spec.added)
-    contents = {token.content for token in spec.added.values()}
-    pipeline = {
-        "version": "1.0",
-        "truncation": None,
-        "padding": None,
-        "added_tokens": added,
-        "post_processor": template_json(rows.template, tokens),
-        **pipeline,
-    }
-    config = {
-        **config,
-        # transformers would make any other token that is named here a special one.
-        **{role: token for role, token in spec.roles.items() if token in contents},
-        # With this key present, transformers ignores older files that may lie in the folder.
-        "added_tokens_decoder": {
-            str(token_id): vars(token) for token_id, token in sorted(spec.added.items())
-        },
-        "extra_special_tokens": [token for token in spec.extras if token in contents],
-        "clean_up_tokenization_spaces": spec.tidies_text,
-        "model_input_names": rows.input_names,
-        "model_max_length": rows.model_max_length or int(1e30),
-        "padding_side": rows.padding_side,
-        "truncation_side": rows.truncation_side,
-        "split_special_tokens": not spec.find_special,
-    }
-    files = {"tokenizer.json": pipeline, "tokenizer_config.json": config}
-    return {
-        name: json.dumps(content, ensure_ascii=False, indent=2).encode()
-        for name, content in files.items()
-    }

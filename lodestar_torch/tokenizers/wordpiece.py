@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ..batch.route import Device, Matcher
+from ..checkpoint.description import reading
+from ..checkpoint.folder import Folder, HubOptions
 from ..jit.lazy import lazy
 from ..match.cpu import warm_up
 from ..match.encoder import WordPieceEncoder
@@ -15,7 +17,6 @@ from ..match.memo import MemoKeeper
 from ..match.pieces import Pieces
 from ..text.classes import Splitter
 from ..text.stage import TextStage
-from ..vocab.checkpoint import Checkpoint, HubOptions
 from ..vocab.files import LoadLimits, Source, name_of, run_cancellable
 from ..vocab.wordpiece import WordPieceVocabulary, read_pieces
 from .base import ROW_KEYWORDS, Tokenizer
@@ -30,6 +31,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
     """Made with `create`, it has no normalizer and no template, and splits on whitespace."""
 
     _options_type: ClassVar[type[WordPieceOptions]] = WordPieceOptions
+    _json = staticmethod(spec_json)
 
     @classmethod
     def _chosen_options(
@@ -115,15 +117,18 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
             options: Those that differ from their defaults replace what the files say.
             keywords: Single options by name, which win over both; and `model_max_length`,
                 `padding_side` and `truncation_side`.
+
+        Raises:
+            ValueError: The files are damaged, or ask for something that is not supported.
         """
         row_settings = {key: keywords.pop(key) for key in ROW_KEYWORDS if key in keywords}
         chosen = cls._chosen_options(options, keywords)
         hub = HubOptions(
             revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
         )
-        checkpoint = Checkpoint(name, MODEL_FILES, limits or LoadLimits(), hub)
-        with checkpoint.reading():
-            spec = read_spec(checkpoint, cls._options_type, chosen)
+        folder = Folder(name, MODEL_FILES, limits or LoadLimits(), hub)
+        with reading(folder):
+            spec = read_spec(folder, cls._options_type, chosen)
         return cls._build(spec, device, matcher, **row_settings)
 
     @property
@@ -194,6 +199,3 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
     def _continues_word(self, piece: str) -> bool:
         prefix = self.continuing_subword_prefix
         return piece.startswith(prefix) and len(piece) > len(prefix) > 0
-
-    def _json(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return spec_json(self._spec)

@@ -1,51 +1,21 @@
 """A `WordPieceSpec` from a Hugging Face checkpoint, and back."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
+from ..checkpoint.classes import BERT, CLASSES, GENERIC
+from ..checkpoint.description import Checkpoint
+from ..checkpoint.folder import Folder
 from ..text.classes import Splitter, portable_pattern, splitter_for_portable
 from ..text.rules import BertNormalization
-from ..vocab.checkpoint import GENERIC_CLASS, Checkpoint
-from ..vocab.template import Template
 from ..vocab.wordpiece import WordPieceVocabulary, read_pieces
 from .options import PREFIX, UNKNOWN_TOKEN, BertOptions, WordPieceOptions
-from .spec import WordPieceSpec, read_shared
-from .wordpiece_spec import ROLE_OPTIONS, make_spec
+from .spec import WordPieceSpec
+from .spec_files import Json, read_shared
+from .wordpiece_spec import ROLE_OPTIONS, given_ids, lacks_token, make_spec
 
-MODEL_FILES = ("vocab.txt",)
+MODEL_FILES = (BERT.model_file,)
 
-# transformers builds these classes with BERT's text stage, whatever tokenizer.json holds.
-_BERT_CLASSES = re.compile(
-    r"(Bert|DistilBert|MPNet|Electra|ConvBert|MobileBert|SqueezeBert|RetriBert|LayoutLM|Lxmert|Realm"
-    r"|DPR(Context|Question)Encoder)Tokenizer"
-)
-_CLASS_OF_MODEL = {
-    "bert": "BertTokenizer",
-    "distilbert": "DistilBertTokenizer",
-    "mpnet": "MPNetTokenizer",
-}
-# Their vocab.txt looks like BERT's, but they split text in other ways.
-_OTHER_MODELS = {
-    "bert-japanese",
-    "roformer",
-    "roc_bert",
-    "funnel",
-    "splinter",
-    "prophetnet",
-    "tapas",
-    "esm",
-    "bertweet",
-    "phobert",
-}
-_MPNET_ROLES = {
-    "bos_token": "<s>",
-    "eos_token": "</s>",
-    "sep_token": "</s>",
-    "pad_token": "<pad>",
-    "cls_token": "<s>",
-    "mask_token": "<mask>",
-}
 _SPLITTERS = {
     "BertPreTokenizer": Splitter("bert"),
     "WhitespaceSplit": Splitter("whitespace"),
@@ -60,111 +30,96 @@ _NORMALIZER_OPTIONS = (
 _KEPT_MATCHES = {"type": "Split", "behavior": "Removed", "invert": True}
 
 
-def _class_of(checkpoint: Checkpoint) -> str | None:
-    model_type = checkpoint.model_config.get("model_type")
-    name = checkpoint.tokenizer_class or _CLASS_OF_MODEL.get(model_type or "")
-    if name not in (None, GENERIC_CLASS) and not _BERT_CLASSES.fullmatch(name or ""):
-        checkpoint.refuse("tokenizer class", name)
-    if name is None and model_type in _OTHER_MODELS:
-        checkpoint.refuse("model type", model_type)
-    return name
-
-
-def _splitter(checkpoint: Checkpoint) -> Splitter | None:
-    if (step := checkpoint.pipeline.get("pre_tokenizer")) is None:
-        return None
+def _splitter(checkpoint: Checkpoint) -> Splitter:
+    if (step := checkpoint.folder.pipeline.get("pre_tokenizer")) is None:
+        return Splitter("bert" if checkpoint.rebuilds else "none")
     splitter = _SPLITTERS.get(step["type"])
     if _KEPT_MATCHES.items() <= step.items():
         splitter = splitter_for_portable(step["pattern"].get("Regex", ""))
-    return splitter or checkpoint.refuse("pre-tokenizer", step["type"])
+    return splitter or checkpoint.folder.refuse("pre-tokenizer", step["type"])
 
 
-def _decoding(checkpoint: Checkpoint, prefix: str, is_bert_class: bool) -> str:
-    if (step := checkpoint.pipeline.get("decoder")) is None:
-        return "tidy" if is_bert_class else "spaced"
-    if step["type"] != "WordPiece" or step["prefix"] != prefix:
-        checkpoint.refuse("decoder", step)
-    return "tidy" if step["cleanup"] else "joined"
+def _decoding(checkpoint: Checkpoint, prefix: str) -> str:
+    step = checkpoint.folder.pipeline.get("decoder")
+    if step is not None and (step["type"] != "WordPiece" or step["prefix"] != prefix):
+        checkpoint.folder.refuse("decoder", step)
+    if checkpoint.rebuilds:
+        return "tidy"
+    return "spaced" if step is None else "tidy" if step["cleanup"] else "joined"
+
+
+def _normalizer(checkpoint: Checkpoint) -> Json:
+    """The settings of a BertNormalizer. Those of a class's config win over tokenizer.json's."""
+    step = checkpoint.folder.pipeline.get("normalizer")
+    if step is not None and step["type"] != "BertNormalizer":
+        checkpoint.folder.refuse("normalizer", step["type"])
+    if not checkpoint.rebuilds:
+        return step or dict.fromkeys(("clean_text", "lowercase", "handle_chinese_chars"), False)
+    settings = checkpoint.settings
+    named = {key: settings[name] for _, name, key in _NORMALIZER_OPTIONS if name in settings}
+    if checkpoint.tokenizer_class.always_lowercases and not named.get("lowercase"):
+        named.pop("lowercase", None)
+    return (step or {}) | named
 
 
 def read_spec(
-    checkpoint: Checkpoint, options_type: type[WordPieceOptions], keywords: dict[str, Any]
+    folder: Folder, options_type: type[WordPieceOptions], keywords: dict[str, Any]
 ) -> WordPieceSpec:
-    """`keywords` win over tokenizer_config.json, and that over tokenizer.json."""
-    config, pipeline = checkpoint.config, checkpoint.pipeline
-    model, normalizer = checkpoint.model_section("WordPiece"), pipeline.get("normalizer") or {}
-    if normalizer and normalizer["type"] != "BertNormalizer":
-        checkpoint.refuse("normalizer", normalizer["type"])
-    tokenizer_class, splitter = _class_of(checkpoint), _splitter(checkpoint)
-    is_bert_class = not pipeline or tokenizer_class not in (None, GENERIC_CLASS)
-    is_mpnet = tokenizer_class == "MPNetTokenizer"
-
-    roles = (_MPNET_ROLES if is_mpnet else {}) | checkpoint.roles()
-    found: dict[str, Any] = {"unknown_token": model.get("unk_token", UNKNOWN_TOKEN)}
-    found |= {option: roles[role] for role, option in ROLE_OPTIONS.items() if role in roles}
-    found["continuing_subword_prefix"] = model.get("continuing_subword_prefix", PREFIX)
-    found["max_input_chars_per_word"] = model.get("max_input_chars_per_word", 100)
-    found["split_on_special_tokens"] = not config.get("split_special_tokens")
-    if not (normalizer or is_bert_class):
-        normalizer = {"clean_text": False, "lowercase": False, "handle_chinese_chars": False}
-    for option, config_key, normalizer_key in _NORMALIZER_OPTIONS:
-        if (value := config.get(config_key, normalizer.get(normalizer_key))) is not None:
-            found[option] = value
-    options = BertOptions(**found | keywords)
-    roles |= {
-        role: getattr(options, option)
-        for role, option in ROLE_OPTIONS.items()
-        if role in roles or option in keywords or is_bert_class
-    }
-
-    if pipeline:
-        pieces = model["vocab"]
+    """`keywords` are the caller's options, which win over the files."""
+    named = {role: keywords[option] for role, option in ROLE_OPTIONS.items() if option in keywords}
+    checkpoint = Checkpoint(folder, "WordPiece", named)
+    model, normalizer = checkpoint.model, _normalizer(checkpoint)
+    if model:
+        ids = model["vocab"]
     else:
-        pieces = read_pieces(checkpoint.model_file or "", checkpoint.limits)
+        pieces = read_pieces(folder.first_of(MODEL_FILES), folder.limits)
+        ids = dict(zip(pieces, range(len(pieces)), strict=True))
+    if not isinstance(ids, dict):
+        raise TypeError("the vocabulary must be an object from piece to id")
+    given = given_ids(options_type(**keywords))
+    tokens = checkpoint.special_tokens(ids, given=given)
+    for role, token in named.items():
+        if token not in ids and token not in given and not checkpoint.lists(token):
+            raise lacks_token(folder.name, token, ROLE_OPTIONS[role])  # It may be misspelt.
+
+    found: dict[str, Any] = {
+        option: tokens.roles[role] for role, option in ROLE_OPTIONS.items() if role in tokens.roles
+    }
+    if model and not (checkpoint.rebuilds and found.get("unknown_token") in ids):
+        found["unknown_token"] = model.get("unk_token", UNKNOWN_TOKEN)
+    prefix = found["continuing_subword_prefix"] = model.get("continuing_subword_prefix", PREFIX)
+    if checkpoint.rebuilds and prefix != PREFIX and "continuing_subword_prefix" not in keywords:
+        folder.refuse(
+            "continuing_subword_prefix",
+            repr(prefix),
+            f" for {checkpoint.tokenizer_class.name}, which drops it; pass it as a keyword",
+        )
+    found["max_input_chars_per_word"] = model.get("max_input_chars_per_word", 100)
+    found["split_on_special_tokens"] = not checkpoint.settings.get("split_special_tokens")
+    for option, _, key in _NORMALIZER_OPTIONS:
+        if normalizer.get(key) is not None:
+            found[option] = normalizer[key]
+    options = BertOptions(**found | keywords)
     vocabulary = WordPieceVocabulary(
-        pieces,
+        ids,
         unknown_token=options.unknown_token,
         continuing_subword_prefix=options.continuing_subword_prefix,
         lowercase=options.lower_case_before_tokenization,
     )
-    checkpoint.limits.check_tokens(vocabulary.ids, len(vocabulary), checkpoint.name)
-    added = checkpoint.added_tokens(vocabulary.ids, len(vocabulary), roles)
+    folder.limits.check_tokens(ids, len(vocabulary), folder.name)
     spec = make_spec(
-        vocabulary, options, checkpoint.name, added, needs_roles=options_type is BertOptions
+        vocabulary, options, folder.name, tokens.added, needs_roles=options_type is BertOptions
     )
 
-    if isinstance(spec.normalization, BertNormalization):
-        spec = replace(
-            spec,
-            normalization=replace(
-                spec.normalization, clean=normalizer.get("clean_text") is not False
-            ),
-        )
-    if (
-        options.apply_basic_tokenization
-        and not options.pre_tokenizer
-        and (splitter or not is_bert_class)
-    ):
-        spec = replace(spec, splitter=splitter or Splitter("none"))
-    template = checkpoint.template()
-    ends = [slot.id for slot in template.single.slots] if template else []
-    is_usual = len(ends) == 2 and template in (
-        Template.bert(*ends),
-        Template.roberta(ends[0], ends[1]),
-    )
-    if is_bert_class and (template is None or is_usual):  # the config's tokens win over the file's
-        [start], [end] = spec.rows.template.single.before, spec.rows.template.single.after
-        template = (
-            Template.roberta if is_mpnet or (template and template.trims_offsets) else Template.bert
-        )(start.id, end.id)
-    takes_types = checkpoint.model_config.get("model_type") not in ("distilbert", "mpnet")
-    takes_types &= not is_mpnet and tokenizer_class != "DistilBertTokenizer"
+    steps, splitter = spec.normalization, _splitter(checkpoint)
+    if isinstance(steps, BertNormalization):
+        steps = replace(steps, clean=normalizer.get("clean_text") is not False)
+    if options.pre_tokenizer or not options.apply_basic_tokenization:
+        splitter = spec.splitter
     spec = replace(
-        spec,
-        decoding=_decoding(checkpoint, found["continuing_subword_prefix"], is_bert_class),
-        tokenizer_class=tokenizer_class,
+        spec, normalization=steps, splitter=splitter, decoding=_decoding(checkpoint, prefix)
     )
-    return read_shared(spec, checkpoint, template or Template(), takes_types, roles)
+    return read_shared(spec, checkpoint, tokens, len(vocabulary))
 
 
 def _splitter_json(splitter: Splitter) -> dict[str, Any] | None:
@@ -176,7 +131,7 @@ def _splitter_json(splitter: Splitter) -> dict[str, Any] | None:
     return {**_KEPT_MATCHES, "pattern": {"Regex": portable_pattern(splitter)}}
 
 
-def spec_json(spec: WordPieceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
+def spec_json(spec: WordPieceSpec) -> tuple[Json, Json]:
     """The parts of tokenizer.json and of tokenizer_config.json that are WordPiece's own."""
     options, steps = spec.options, spec.normalization
     if callable(steps):
@@ -220,20 +175,26 @@ def _saved_vocabulary(spec: WordPieceSpec) -> dict[str, int]:
     """transformers numbers new added tokens by counting, so after a gap they must be pieces."""
     ids = dict(spec.vocabulary.ids)
     new = {token.content: i for i, token in sorted(spec.added.items()) if token.content not in ids}
-    return ids if [*new.values()] == [*range(len(ids), len(ids) + len(new))] else ids | new
+    if [*new.values()] == [*range(len(ids), len(ids) + len(new))]:
+        return ids
+    if not set(ids.values()).isdisjoint(new.values()):
+        raise ValueError(
+            "this tokenizer cannot be saved: its vocabulary repeats pieces, so that some added "
+            "tokens share their ids with pieces, and transformers would renumber the others"
+        )
+    return ids | new
 
 
 def _saved_class(spec: WordPieceSpec) -> str:
-    """One of BERT's classes only if transformers would rebuild this very tokenizer from it."""
-    name, template = spec.tokenizer_class or "BertTokenizer", spec.rows.template
-    ends = [slot.id for slot in template.single.slots]
+    """One of BERT's classes only if transformers would rebuild this very text stage from it."""
+    known = CLASSES[spec.tokenizer_class or BERT.name]
+    steps, options = spec.normalization, spec.options
     is_standard = (
-        isinstance(spec.normalization, BertNormalization)
-        and spec.normalization.clean
+        isinstance(steps, BertNormalization)
+        and steps.clean
+        and (steps.lowercase or not known.always_lowercases)
         and (spec.splitter.kind, spec.decoding) == ("bert", "tidy")
-        and (spec.options.continuing_subword_prefix, spec.options.max_input_chars_per_word)
-        == (PREFIX, 100)
-        and len(ends) == 2
-        and template == (Template.roberta if name == "MPNetTokenizer" else Template.bert)(*ends)
+        and (options.continuing_subword_prefix, options.max_input_chars_per_word) == (PREFIX, 100)
+        and spec.roles.get("unk_token") == options.unknown_token
     )
-    return name if is_standard else GENERIC_CLASS
+    return (known if is_standard else GENERIC).name

@@ -22,13 +22,25 @@ ROLE_OPTIONS = {
 }
 
 
+def lacks_token(name: str, token: str, option: str) -> ValueError:
+    """The error for a special token that the source `name` does not hold."""
+    return ValueError(
+        f"{name} lacks the special token {token!r}; if it has another, pass it as {option}"
+    )
+
+
+def given_ids(options: WordPieceOptions) -> dict[str, int]:
+    """The special tokens that the options give ids to."""
+    from_splitter = options.pre_tokenizer.special_tokens if options.pre_tokenizer else {}
+    return {**from_splitter, **(options.special_tokens or {})}
+
+
 def _with_special(
     added: Mapping[int, AddedToken], options: WordPieceOptions, ids: Mapping[str, int]
 ) -> dict[int, AddedToken]:
     """Adds the special tokens that the options give ids to."""
-    from_splitter = options.pre_tokenizer.special_tokens if options.pre_tokenizer else {}
     result, taken = dict(added), None
-    for content, token_id in [*from_splitter.items(), *(options.special_tokens or {}).items()]:
+    for content, token_id in given_ids(options).items():
         taken = taken or {i: piece for piece, i in ids.items()} | {
             i: t.content for i, t in added.items()
         }
@@ -88,9 +100,7 @@ def make_spec(
         if (token_id := known.get(token, ids.get(token))) is not None:
             roles[role], role_ids[role] = token, token_id
         elif needs_roles and token != BertOptions.masking_token:  # few models are ever masked
-            raise ValueError(
-                f"{name} lacks the special token {token!r}; if it has another, pass it as {option}"
-            )
+            raise lacks_token(name, token, option)
     if listed is None:
         added |= {role_ids[role]: AddedToken(token, special=True) for role, token in roles.items()}
 

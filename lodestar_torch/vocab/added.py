@@ -46,6 +46,7 @@ def with_added(
     for token in tokens:
         if not token.content:
             continue
-        token_id = known.setdefault(token.content, ids.get(token.content, next_id))
-        result[token_id], next_id = token, max(next_id, token_id + 1)
+        if token.content not in known and token.content not in ids:
+            known[token.content], next_id = next_id, next_id + 1
+        result[known[token.content] if token.content in known else ids[token.content]] = token
     return result

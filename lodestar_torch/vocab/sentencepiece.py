@@ -72,9 +72,40 @@ class SentencePieceVocabulary:
 
 @dataclass(frozen=True)
 class SentencePieceNormalization:
-    charsmap: bytes = b""  # precompiled; without it, characters stay as they are
-    collapse_spaces: bool = True  # and drop them at both ends
+    """What happens to text before Viterbi. The defaults are those of the `sentencepiece` package.
+
+    Attributes:
+        charsmap: The precompiled character map. Without it, characters stay as they are.
+        strips_left, strips_right: Drop any whitespace at that end of the text.
+        run_of_spaces: What a run of spaces becomes: a space, a `▁`, or with None, itself.
+        trims_spaces: Drop spaces at both ends of the text, and around its added tokens.
+        leading_space: When a text gets a `▁` in front.
+        split: Where a piece must end: anywhere, before each `▁`, or also at whitespace, which is
+            then dropped. What lies between whitespace then counts as a text of its own.
+    """
+
+    charsmap: bytes = b""
+    strips_left: bool = False
+    strips_right: bool = False
+    run_of_spaces: str | None = " "
+    trims_spaces: bool = True
     leading_space: Literal["always", "if_missing", "never"] = "always"
+    split: Literal["none", "marks", "whitespace"] = "none"
+
+
+@dataclass(frozen=True)
+class SentencePieceDecoding:
+    """How pieces become text again.
+
+    Attributes:
+        joins: Join them, with spaces for `▁`. Otherwise they stay as they are, a space apart.
+        drops_first_space: The first piece loses its `▁`.
+        bytes: A piece such as `<0x41>` stands for that byte.
+    """
+
+    joins: bool = True
+    drops_first_space: bool = True
+    bytes: bool = False
 
 
 def read_model(
@@ -121,6 +152,9 @@ def read_model(
     return (
         SentencePieceVocabulary(pieces, types, unk_id, *ids),
         SentencePieceNormalization(
-            normalizer.precompiled_charsmap, normalizer.remove_extra_whitespaces, leading_space
+            normalizer.precompiled_charsmap,
+            run_of_spaces=" " if normalizer.remove_extra_whitespaces else None,
+            trims_spaces=normalizer.remove_extra_whitespaces,
+            leading_space=leading_space,
         ),
     )

@@ -1,5 +1,6 @@
 """The tokens that a model expects around its text, such as `[CLS] A [SEP] B [SEP]`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -34,11 +35,17 @@ class Template:
     trims_offsets: bool = False  # spaces that an added token strips stay out of its offsets
 
     @classmethod
+    def untyped(cls, before: Iterable[int], between: Iterable[int], after: Iterable[int]) -> Self:
+        """These ids around the texts, with the type id 0 throughout."""
+        start, middle, end = (tuple(map(Slot, ids)) for ids in (before, between, after))
+        return cls(Frame(start, (), end), Frame(start, middle, end, second_type=0))
+
+    @classmethod
     def bert(cls, classification_id: int, separator_id: int) -> Self:
         start, end = (Slot(classification_id),), (Slot(separator_id),)
         return cls(Frame(start, (), end), Frame(start, end, (Slot(separator_id, 1),)))
 
     @classmethod
     def roberta(cls, classification_id: int, separator_id: int, trims_offsets: bool = True) -> Self:
-        start, end = (Slot(classification_id),), (Slot(separator_id),)
-        return cls(Frame(start, (), end), Frame(start, end * 2, end, second_type=0), trims_offsets)
+        template = cls.untyped([classification_id], [separator_id] * 2, [separator_id])
+        return replace(template, trims_offsets=trims_offsets)

@@ -1,0 +1,1 @@
+"""Hugging Face's files to one resolved description, and back."""

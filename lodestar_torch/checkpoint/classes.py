@@ -1,0 +1,143 @@
+"""What each of transformers' tokenizer classes adds to the files, and which a checkpoint gets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..vocab.template import Template
+from .folder import Folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerClass:
+    """The habits of one class.
+
+    Attributes:
+        model: The type of model that it holds; None for any.
+        model_file: Where it looks for the model if there is no tokenizer.json.
+        roles: The special tokens that it names unless the config does.
+        frame: Makes its template from the ids of `frame_roles`. None keeps tokenizer.json's.
+        rebuilds: It takes only the vocabulary from tokenizer.json, and makes the rest anew.
+        unknown_id: The id that it gives to unknown text, whatever the files say.
+        has_sentinels: Its extra special tokens are `<extra_id_0>` and so on, unless others are.
+        strips_before_mask: It makes objects of plain strings, and gives the mask's `lstrip`.
+        always_lowercases: It drops `do_lower_case=False`, and even writes that by mistake.
+        reads_prefix_space: It honours `add_prefix_space`.
+    """
+
+    name: str
+    model: str | None = None
+    model_file: str = ""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    frame: Callable[..., Template] | None = None
+    frame_roles: tuple[str, ...] = ()
+    rebuilds: bool = True
+    takes_token_type_ids: bool = False
+    unknown_id: int | None = None
+    has_sentinels: bool = False
+    strips_before_mask: bool = False
+    always_lowercases: bool = False
+    reads_prefix_space: bool = False
+
+    def template(self, role_ids: Mapping[str, int]) -> Template | None:
+        """The class's own template; None if it has none, or a token for it is missing."""
+        if self.frame is None or not role_ids.keys() >= set(self.frame_roles):
+            return None
+        return self.frame(*(role_ids[role] for role in self.frame_roles))
+
+
+_ROBERTA_ROLES = {
+    **dict.fromkeys(("bos_token", "cls_token"), "<s>"),
+    **dict.fromkeys(("eos_token", "sep_token"), "</s>"),
+    **{"unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>"},
+}
+GENERIC = TokenizerClass(name="PreTrainedTokenizerFast", rebuilds=False)
+BERT = TokenizerClass(
+    name="BertTokenizer",
+    model="WordPiece",
+    model_file="vocab.txt",
+    roles={f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")},
+    frame=Template.bert,
+    frame_roles=("cls_token", "sep_token"),
+    takes_token_type_ids=True,
+)
+_MPNET = replace(
+    BERT,
+    name="MPNetTokenizer",
+    roles=_ROBERTA_ROLES | {"unk_token": "[UNK]"},
+    frame=Template.roberta,
+    takes_token_type_ids=False,
+    strips_before_mask=True,
+)
+_DPR = replace(BERT, name="DPRQuestionEncoderTokenizer", always_lowercases=True)
+T5 = TokenizerClass(
+    name="T5Tokenizer",
+    model="Unigram",
+    model_file="spiece.model",
+    roles={"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"},
+    frame=lambda end: Template.untyped([], [end], [end]),
+    frame_roles=("eos_token",),
+    unknown_id=2,
+    has_sentinels=True,
+)
+XLM_R = TokenizerClass(
+    name="XLMRobertaTokenizer",
+    model="Unigram",
+    model_file="sentencepiece.bpe.model",
+    roles=_ROBERTA_ROLES,
+    frame=lambda start, end: Template.untyped([start], [end, end], [end]),
+    frame_roles=("bos_token", "eos_token"),
+    unknown_id=3,
+    reads_prefix_space=True,
+)
+
+CLASSES = {
+    known.name: known
+    for known in (
+        *(GENERIC, BERT, _MPNET, _DPR, T5, XLM_R),
+        replace(_DPR, name="DPRContextEncoderTokenizer"),
+        replace(BERT, name="DistilBertTokenizer", takes_token_type_ids=False),
+        replace(BERT, name="ConvBertTokenizer", rebuilds=False),
+        *(
+            replace(BERT, name=f"{name}Tokenizer")
+            for name in ("Electra", "LayoutLM", "Lxmert", "MobileBert", "SqueezeBert")
+        ),
+    )
+} | dict.fromkeys(
+    ("PreTrainedTokenizer", "TokenizersBackend", "RealmTokenizer", "RetriBertTokenizer"), GENERIC
+)
+# For these types of model, transformers follows tokenizer.json whichever class the files name.
+ALWAYS_GENERIC = (
+    "bigbird_pegasus kosmos-2 modernbert modernbert-decoder nystromformer pegasus_x pix2struct "
+    "umt5 xlm-roberta-xl"
+)
+_MODEL_TYPES = {
+    GENERIC.name: f"{ALWAYS_GENERIC} nezha qdqbert realm retribert",
+    BERT.name: "align bark bert blip bros chinese_clip convbert distilbert electra ernie flava git "
+    "grounding-dino layoutlm lxmert megatron-bert mm-grounding-dino mobilebert nomic_bert "
+    "squeezebert tvp vilt visual_bert",
+    _MPNET.name: "mpnet",
+    _DPR.name: "dpr",
+    T5.name: "mt5 musicgen musicgen_melody switch_transformers t5",
+    XLM_R.name: "gte jina_embeddings_v3 metaclip_2 trocr xlm-roberta xmod",
+}
+CLASS_OF_MODEL = {
+    model_type: CLASSES[name]
+    for name, types in _MODEL_TYPES.items()
+    for model_type in types.split()
+}
+
+
+def class_of(
+    folder: Folder, config: Mapping[str, Any], model_config: Mapping[str, Any]
+) -> TokenizerClass:
+    """The class that `AutoTokenizer` picks, from tokenizer_config.json and config.json."""
+    model_type = model_config.get("model_type")
+    if name := config.get("tokenizer_class") or model_config.get("tokenizer_class"):
+        named = CLASSES.get(name.removesuffix("Fast")) or folder.refuse("tokenizer class", name)
+        return GENERIC if model_type in ALWAYS_GENERIC.split() and folder.pipeline else named
+    if not model_type:
+        return GENERIC
+    return CLASS_OF_MODEL.get(model_type) or folder.refuse(
+        "model type", model_type, f" unless {folder.name} names a tokenizer_class that is"
+    )

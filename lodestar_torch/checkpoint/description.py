@@ -1,0 +1,248 @@
+"""Resolves a checkpoint's files to one description, by the rules of `AutoTokenizer`.
+
+Every key of the config is read here or by a model's own reader, refused here, or carried through
+to the next save. The departures from transformers are listed in docs/names.md.
+"""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..vocab.added import AddedToken
+from ..vocab.template import Template
+from .classes import BERT, GENERIC, class_of
+from .folder import CONFIG_FILE, Folder
+from .processors import read_template
+from .tokens import (
+    CUSTOM_ROLES,
+    EXTRAS,
+    LISTED,
+    OLD_EXTRAS,
+    ROLES,
+    Entry,
+    content_of,
+    merged_settings,
+    number_tokens,
+    recorded_entries,
+)
+
+PADDING_ID_KEY = "padding_id"  # It is saved for a tokenizer that pads, but names no pad token.
+
+_NO_LIMIT = 10**12  # transformers writes 1e30 where it knows no limit.
+_CLASS_FOR_MODEL = {"Unigram": "SentencePieceTokenizer", "WordPiece": "BertTokenizer"}
+# Settings that call for a word segmenter, or for code or files that are not read here, each with
+# the values that ask for nothing. None never asks for anything.
+_UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+    "word_tokenizer_type": ("basic",),
+    "subword_tokenizer_type": ("wordpiece",),
+    "do_word_tokenize": (True,),
+    "do_subword_tokenize": (True,),
+    "fix_mistral_regex": (False,),
+    **dict.fromkeys(("mecab_kwargs", "sudachi_kwargs", "jumanpp_kwargs"), ({},)),
+    **dict.fromkeys(("fast_tokenizer_files", "init_inputs"), ([],)),
+    **dict.fromkeys(("vocab", "merges", "gguf_file", "post_processor", "tokenizer_object"), ()),
+}
+# Settings that a save writes anew, or that only say where the files once lay.
+_NOT_CARRIED = {
+    *(*ROLES, EXTRAS, OLD_EXTRAS, CUSTOM_ROLES, LISTED, PADDING_ID_KEY),
+    *("tokenizer_class", "model_input_names", "model_max_length", "max_len"),
+    *("padding_side", "truncation_side", "clean_up_tokenization_spaces", "split_special_tokens"),
+    *("name_or_path", "is_local", "local_files_only", "_commit_hash"),
+    *("tokenizer_file", "vocab_file", "special_tokens_map_file"),
+}
+
+
+@dataclass(frozen=True)
+class SpecialTokens:
+    """A checkpoint's tokens once they have ids.
+
+    Attributes:
+        added: Every token that is found whole, by id.
+        roles: Contents by transformers' names for them, such as "pad_token".
+        extras: The special tokens without a role.
+    """
+
+    added: dict[int, AddedToken]
+    roles: dict[str, str]
+    role_ids: dict[str, int]
+    extras: tuple[str, ...]
+
+
+@contextlib.contextmanager
+def reading(folder: Folder) -> Iterator[None]:
+    """Reports a missing or mistyped field as a fault of the files."""
+    try:
+        yield
+    except (KeyError, IndexError, TypeError, AttributeError, UnicodeError) as error:
+        raise ValueError(f"{folder.name}: the tokenizer files are malformed ({error!r})") from error
+
+
+def carried_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that go into the next save as they are."""
+    return {key: value for key, value in settings.items() if key not in _NOT_CARRIED}
+
+
+class Checkpoint:
+    """What a folder's files come to, for any kind of model.
+
+    Args:
+        kind: The type of model that the caller can read, as tokenizer.json spells it.
+        roles: Special tokens that the caller names, which win over the files.
+
+    Attributes:
+        model: tokenizer.json's model; empty without that file.
+        settings: The config, merged with the files that override it.
+        rebuilds: The class makes the text stage, so tokenizer.json does not decide it alone.
+    """
+
+    def __init__(self, folder: Folder, kind: str, roles: Mapping[str, str] | None = None) -> None:
+        self.folder, self.model = folder, _model_section(folder, kind)
+        config, model_config = folder.json(CONFIG_FILE), folder.json("config.json")
+        self._model_type = model_config.get("model_type")
+        self.tokenizer_class = class_of(folder, config, model_config)
+        if self.tokenizer_class.model not in (None, kind):
+            folder.refuse("tokenizer class", self.tokenizer_class.name, f" with a {kind} model")
+        self.settings: dict[str, Any] = merged_settings(folder, config) | dict(roles or {})
+        self._refuse_unsupported()
+        self._recorded = recorded_entries(folder, self.settings)
+        self._is_bare = self.tokenizer_class is GENERIC and kind == BERT.model and not self.model
+        if self._is_bare:  # transformers cannot load a vocab.txt without a class.
+            self.tokenizer_class = BERT
+        self.rebuilds = self.tokenizer_class.rebuilds or not self.model
+
+    def _refuse_unsupported(self) -> None:
+        for key, harmless in _UNSUPPORTED.items():
+            if (value := self.settings.get(key)) is not None and value not in harmless:
+                self.folder.refuse("setting", f"{key}={value!r:.80}")
+        code = self.settings.get("auto_map") or {}
+        if not isinstance(code, dict) or code.get("AutoTokenizer"):
+            self.folder.refuse("setting", "auto_map", ", since it names a tokenizer's own code")
+
+    @property
+    def model_max_length(self) -> int | None:
+        limit = self.settings.get("model_max_length", self.settings.get("max_len"))
+        return int(limit) if limit is not None and 0 < limit < _NO_LIMIT else None
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The outputs that the model takes."""
+        names = self.settings.get("model_input_names")
+        if names is None:
+            typed = self.tokenizer_class.takes_token_type_ids
+            typed &= self._model_type not in ("distilbert", "mpnet")
+            return "input_ids", *["token_type_ids"] * typed, "attention_mask"
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            raise TypeError(f"model_input_names is {names!r}")
+        return tuple(names)
+
+    def side(self, what: str) -> Any:
+        """The side of "padding" or of "truncation"."""
+        direction = (self.folder.pipeline.get(what) or {}).get("direction", "right")
+        return self.settings.get(f"{what}_side", direction.lower())
+
+    @property
+    def carried(self) -> dict[str, Any]:
+        """The settings that a save must keep, with the chat templates among them."""
+        carried = carried_settings(self.settings)
+        if templates := self.folder.chat_templates():
+            named = [{"name": name, "template": text} for name, text in templates.items()]
+            carried["chat_template"] = (
+                templates["default"] if [*templates] == ["default"] else named
+            )
+        return carried
+
+    @property
+    def sentinels(self) -> list[str]:
+        """T5's `<extra_id_0>` and so on; empty for any other class."""
+        count = self.settings.get("extra_ids", 100) if self.tokenizer_class.has_sentinels else 0
+        self.folder.limits.check("max_vocabulary_size", count, f"{self.folder.name}: extra_ids")
+        return [f"<extra_id_{i}>" for i in range(count)]
+
+    def _role_entries(self, ids: Mapping[str, int]) -> dict[str, Entry]:
+        defaults = {
+            role: token
+            for role, token in self.tokenizer_class.roles.items()
+            if token in ids or not self._is_bare
+        }
+        if padding := self.folder.pipeline.get("padding"):
+            defaults.setdefault("pad_token", padding["pad_token"])
+        recorded = {content_of(entry): entry for _, entry in self._recorded}
+        entries: dict[str, Any] = {}
+        for role in ROLES:
+            entry = self.settings.get(role, defaults.get(role))
+            if self.settings.get(role):
+                entry = recorded.get(content_of(entry), entry)
+            if self.tokenizer_class.strips_before_mask and isinstance(entry, str):
+                entry = {"content": entry, "lstrip": role == "mask_token"}
+            entries[role] = entry
+        entries |= self.settings[CUSTOM_ROLES]
+        return {role: entry for role, entry in entries.items() if entry and content_of(entry)}
+
+    def _extra_entries(self, controls: Sequence[str] | None) -> list[Entry]:
+        if EXTRAS in self.settings:
+            return [*(self.settings[EXTRAS] or ())]
+        entries: list[Entry] = [*(self.settings.get(OLD_EXTRAS) or ())]
+        if controls is not None:
+            entries = [{"content": piece, "special": True} for piece in controls]
+        has_sentinels = any("<extra_id_" in content_of(entry) for entry in entries)
+        return entries if has_sentinels else entries + self.sentinels
+
+    def lists(self, content: str) -> bool:
+        """Whether the files record this as an added token."""
+        built_in = self.folder.pipeline.get("added_tokens", [])
+        return content in map(content_of, [*built_in, *(entry for _, entry in self._recorded)])
+
+    def special_tokens(
+        self,
+        ids: Mapping[str, int],
+        *,
+        controls: Sequence[str] | None = None,
+        given: Mapping[str, int] | None = None,
+    ) -> SpecialTokens:
+        """Gives every named token an id. One that is not among the model's `ids` gets a new one.
+
+        Args:
+            controls: The control pieces of a `.model` file.
+            given: Tokens whose ids the caller has chosen.
+        """
+        roles, extras = self._role_entries(ids), self._extra_entries(controls)
+        added = number_tokens(
+            {**ids, **given} if given else ids,
+            len(ids),
+            [] if self.rebuilds else self.folder.pipeline.get("added_tokens", []),
+            self._recorded,
+            [*roles.values()],
+            extras,
+        )
+        known = {token.content: i for i, token in added.items()}
+        self.folder.limits.check_tokens(known, max(added, default=0) + 1, self.folder.name)
+        contents = {role: content_of(entry) for role, entry in roles.items()}
+        return SpecialTokens(
+            added,
+            contents,
+            {role: known[content] for role, content in contents.items()},
+            tuple(filter(None, map(content_of, extras))),
+        )
+
+    def template(self, tokens: SpecialTokens) -> Template:
+        """The class's template, or for the generic class, tokenizer.json's."""
+        in_file, known = read_template(self.folder), self.tokenizer_class
+        if known.frame is None:
+            return in_file
+        return known.template(tokens.role_ids) or self.folder.refuse(
+            "tokenizer class", known.name, f" without its {' and '.join(known.frame_roles)}"
+        )
+
+
+def _model_section(folder: Folder, expected: str) -> dict[str, Any]:
+    if not folder.pipeline:
+        return {}
+    model = folder.pipeline["model"]
+    implied = "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
+    if (kind := model.get("type") or implied) != expected:
+        other = _CLASS_FOR_MODEL.get(kind)
+        folder.refuse("model", kind, f" by this class; use {other}" if other else "")
+    if not model["vocab"]:
+        raise ValueError(f"{folder.name}: the vocabulary is empty")
+    return model

@@ -1,0 +1,118 @@
+"""Finds a checkpoint's folder, on disk or on the Hub, and reads its files as they stand."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NoReturn, TypedDict
+
+from ..vocab.files import LoadLimits, parse_json, read_bytes, read_text
+
+PIPELINE_FILE, CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
+CHAT_TEMPLATE_FILE, CHAT_TEMPLATE_FILES = "chat_template.jinja", "additional_chat_templates/*.jinja"
+
+_SHARED_FILES = (
+    PIPELINE_FILE,
+    CONFIG_FILE,
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "config.json",
+    CHAT_TEMPLATE_FILE,
+    CHAT_TEMPLATE_FILES,
+)
+
+
+class HubOptions(TypedDict):
+    revision: str | None
+    cache_dir: str | Path | None
+    token: str | bool | None
+    local_files_only: bool
+
+
+def _download(name: str, model_files: tuple[str, ...], hub: HubOptions) -> Path:
+    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Quiet(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            kwargs["disable"] = True
+            super().__init__(*args, **kwargs)
+
+    def fetch(*files: str) -> Path:
+        return Path(snapshot_download(name, allow_patterns=list(files), tqdm_class=Quiet, **hub))
+
+    def is_cached(file: str) -> bool:
+        path = try_to_load_from_cache(name, file, hub["cache_dir"], hub["revision"])
+        return isinstance(path, str)
+
+    try:
+        try:
+            return fetch(*_SHARED_FILES, *model_files)
+        except errors.LocalEntryNotFoundError:
+            # Offline, a partial snapshot will do if it says how to tokenize: tokenizer.json does
+            # by itself, and a bare vocabulary does along with the config, if the model has one.
+            if is_cached(PIPELINE_FILE):
+                return fetch(PIPELINE_FILE)
+            if cached := [*filter(is_cached, model_files)]:
+                return fetch(*cached, CONFIG_FILE)
+            raise
+    except (
+        errors.HFValidationError,
+        errors.HfHubHTTPError,
+        errors.LocalEntryNotFoundError,
+    ) as error:
+        raise FileNotFoundError(
+            f"{name!r} is not a folder, and could not be fetched from the Hub or its cache: {error}"
+        ) from error
+
+
+class Folder:
+    """A checkpoint's files. `model_files` may hold its model if there is no tokenizer.json."""
+
+    def __init__(
+        self,
+        name: str | os.PathLike[str],
+        model_files: tuple[str, ...],
+        limits: LoadLimits,
+        hub: HubOptions,
+    ) -> None:
+        self.name, self.limits, path = os.fspath(name), limits, Path(name).expanduser()
+        self.path, main_file = path, PIPELINE_FILE
+        if path.is_file():
+            if path.suffix != ".json":
+                raise ValueError(f"{name} is a file; pass its folder, or load it with create()")
+            self.path, main_file = path.parent, path.name
+        elif not path.is_dir():
+            if not isinstance(name, str):
+                raise FileNotFoundError(f"there is no folder {self.name!r}")
+            self.path = _download(self.name, model_files, hub)
+        self.first_of((main_file, *model_files))
+        self.pipeline = self.json(main_file)
+        if not self.pipeline and (self.path / main_file).exists():
+            raise ValueError(f"{self.path / main_file} is empty")
+
+    def first_of(self, files: Iterable[str]) -> Path:
+        """The first of these files that exists."""
+        names = list(dict.fromkeys(files))
+        for file in names:
+            if (self.path / file).exists():
+                return self.path / file
+        raise FileNotFoundError(f"{self.name} has none of {', '.join(names)}")
+
+    def json(self, file: str) -> dict[str, Any]:
+        """The object in a JSON file; empty if there is no such file."""
+        path = self.path / file
+        return parse_json(read_text(path, self.limits), str(path)) if path.exists() else {}
+
+    def chat_templates(self) -> dict[str, str]:
+        """Those that have files of their own, by name."""
+        paths = {path.stem: path for path in sorted(self.path.glob(CHAT_TEMPLATE_FILES))}
+        if (self.path / CHAT_TEMPLATE_FILE).exists():
+            paths = {"default": self.path / CHAT_TEMPLATE_FILE} | paths
+        return {
+            name: read_bytes(path, self.limits).decode().replace("\r\n", "\n")
+            for name, path in paths.items()
+        }
+
+    def refuse(self, what: str, name: object, hint: str = "") -> NoReturn:
+        """Raises the error for something that this package cannot honour."""
+        raise ValueError(f"{self.name}: the {what} {name} is not supported{hint}")
