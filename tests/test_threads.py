@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support import as_lists, random_text, small
+from support import as_lists, in_a_forked_child, random_text, small
 
+import lodestar_torch as lt
 from lodestar_torch.batch import pipeline
 from lodestar_torch.jit import threads
 from lodestar_torch.jit.atomics import fetch_add, give_way, observe
@@ -126,6 +127,31 @@ def test_fork_while_another_thread_is_in_its_first_call(monkeypatch):
     assert child.exitcode == 0
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_no_method_hangs_in_a_child_after_torch_has_used_its_threads(tok):
+    words, large = [["hello", "world"] * 40] * 1000, torch.ones(70_000)
+    collate = lt.Collator(tok, max_length=50, return_overflowing_tokens=True)
+
+    def work():
+        batch = tok(words, is_split_into_words=True)
+        ids = batch.word_ids_tensor(), batch.to(torch.int32).input_ids
+        collated = collate([{"text": words[0], "features": large}] * 2).features
+        tok(["a"], out={"input_ids": torch.empty(1000, 100, dtype=torch.int64)})
+        decoded = tok.decode_batch(ids[1][:, 1:]), tok.decode(ids[1].view(-1))
+        row = torch.empty(80_000, dtype=torch.int32)
+        tok.build_inputs_with_special_tokens(batch.input_ids.view(-1)[:70_000], out=row)
+        return len(collated) == 4 and all(decoded) and torch.get_num_threads() == 2
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert work()
+        assert in_a_forked_child(work)
+    finally:
+        torch.set_num_threads(threads)
+
+
 def test_how_many_threads_a_batch_gets(monkeypatch):
     tok, now = small(), [0]
     monkeypatch.setattr("lodestar_torch.batch.job.perf_counter_ns", lambda: now[0])
@@ -150,6 +176,17 @@ def test_the_first_row_that_cannot_be_planned_is_the_one_named():
     seconds[611] = seconds[850] = "a " * 20
     with pytest.raises(ValueError, match="row 611:"):
         small()(["a b c"] * 900, seconds, max_length=12, truncation="only_first")
+
+
+@pytest.mark.usefixtures("tiny_shares")
+def test_threads_locate_a_long_list_and_name_its_first_bad_row(tok):
+    texts, shared = TEXTS * 30, small()
+    assert as_lists(shared(texts, texts[::-1], max_length=8)) == as_lists(
+        tok(texts, texts[::-1], max_length=8)
+    )
+    texts[3333] = texts[5555] = None
+    with pytest.raises(TypeError, match="row 3333 "):
+        shared(texts)
 
 
 def test_eight_threads_with_different_options(either):

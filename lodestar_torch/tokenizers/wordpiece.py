@@ -7,7 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from ..batch.route import Device, Matcher
+from ..batch.devices import Device
+from ..batch.route import Matcher
 from ..checkpoint.description import reading
 from ..checkpoint.folder import Folder, HubOptions
 from ..jit.lazy import lazy
