@@ -11,15 +11,12 @@ import lodestar_torch as lt
 
 ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 FLAGS = ["special", "normalized", "single_word", "lstrip", "rstrip"]
-WORD_PIECES = [
-    *"[PAD] [UNK] [CLS] [SEP] [MASK] <s> <pad> </s> <mask> [unused0] [unused1]".split(),
-    *"red fox den new é e a b s 中 文 [ ] < > / . , ' ##s ##a ##b ##fox ##文".split(),
-]
+_SPECIAL = "[PAD] [UNK] [CLS] [SEP] [MASK] <s> <pad> </s> <mask> [unused0] [unused1]"
+_ORDINARY = "red fox den new é e a b s 中 文 [ ] < > / . , ' ##s ##a ##b ##fox ##文"
+_UNIGRAM = "▁ ▁red ▁fox red fox ▁den ▁a a b s é e 中 ▁. . , < > / ' R"
+WORD_PIECES = f"{_SPECIAL} {_ORDINARY}".split()
 # No two paths through a word score alike, since near-ties are a listed departure.
-SCORED = [
-    (piece, -2 - i**0.5)
-    for i, piece in enumerate("▁ ▁red ▁fox red fox ▁den ▁a a b s é e 中 ▁. . , < > / ' R".split())
-]
+SCORED = [(piece, -2 - i**0.5) for i, piece in enumerate(_UNIGRAM.split())]
 CONTROLS = {"T5": ["<pad>", "</s>", "<unk>"], "XLMRoberta": ["<s>", "<pad>", "</s>", "<unk>"]}
 NEW_TOKENS = ["<new>", "vixen", "Red Den", "É", "[e1]", " ab", "\n", "a▁b"]
 FRAGMENTS = [
@@ -63,7 +60,7 @@ def maybe(rng, chance, **choices):
 
 
 def flagged(rng, content):
-    """An added token's object. tokenizers panics if one of whitespace alone strips just one side."""
+    """An added token's object. tokenizers can panic on one of whitespace that strips."""
     flags = {flag: rng.random() < 0.3 for flag in FLAGS}
     if content.isspace():
         flags |= {"normalized": False, "lstrip": False, "rstrip": False}
@@ -250,7 +247,8 @@ def write_folder(rng, folder, model):
         other = {i: flagged(rng, token) for i, token in recorded().items()}
         config["added_tokens_decoder"] = listed if rng.random() < 0.6 else other
     if rng.random() < 0.3:
-        write(folder, "added_tokens.json", {token: i for i, token in recorded().items()})
+        # These are normalized, and tokenizers never returns from one that normalizes to nothing.
+        write(folder, "added_tokens.json", {t: i for i, t in recorded().items() if t.strip()})
     if rng.random() < 0.5:
         old = _name_tokens(rng, names, lambda text: rng.choice([text, flagged(rng, text)]))
         write(folder, "special_tokens_map.json", old)

@@ -138,3 +138,30 @@ def test_special_tokens_as_plain_text_match_the_oracle():
         [lt.AddedToken("EP", normalized=False)]
     )
     assert_same(tok, oracle, ["a [SEP] EP[MASK]"], return_offsets_mapping=True)
+
+
+@pytest.mark.parametrize("trims", [False, True])
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("\n", {"normalized": False}),
+        ("\n", {"normalized": False, "rstrip": True}),
+        ("\n", {"normalized": False, "lstrip": True, "rstrip": True}),
+        ("\n", {"lstrip": True, "rstrip": True}),
+        ("  ", {"normalized": False, "lstrip": True}),
+        ("the", {"lstrip": True, "rstrip": True}),
+        ("中", {}),
+        ("—", {"rstrip": True}),
+    ],
+)
+def test_tokens_that_are_whitespace_or_strip_it(tmp_path, content, flags, trims):
+    oracle = small_oracle()
+    oracle.add_tokens([tokenizers.AddedToken(content, **flags)])
+    oracle.backend_tokenizer.post_processor = tokenizers.processors.RobertaProcessing(
+        ("[SEP]", IDS["[SEP]"]), ("[CLS]", IDS["[CLS]"]), trims, add_prefix_space=False
+    )
+    oracle.backend_tokenizer.save(str(tmp_path / "tokenizer.json"))
+    tok = lt.BertTokenizer.from_pretrained(tmp_path, device="cpu")
+    rng, parts = random.Random(0), ["a", "the", "中", "—", " ", "\n", "\n", "\u200b", "\u3000"]
+    batch = ["".join(rng.choices(parts, k=8)) for _ in range(200)]
+    assert_same(tok, oracle, batch, return_offsets_mapping=True)

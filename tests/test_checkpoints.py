@@ -3,10 +3,20 @@
 import json
 import random
 import shutil
+from operator import methodcaller
 from pathlib import Path
 
 import pytest
-from folders import SCORED, WORD_PIECES, random_texts, results, spells_stale, write, write_folder
+from folders import (
+    NEW_TOKENS,
+    SCORED,
+    WORD_PIECES,
+    random_texts,
+    results,
+    spells_stale,
+    write,
+    write_folder,
+)
 from hypothesis import settings
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 from support import UNCASED, as_lists, hub_folder
@@ -18,15 +28,20 @@ from lodestar_torch.checkpoint import classes
 IDS = {piece: i for i, piece in enumerate(WORD_PIECES)}
 
 
-def oracle_results(folder, texts):
+def ask_oracle(folder, question):
     """None if transformers fails on the folder. A panic in tokenizers is no Exception."""
     try:
-        oracle = AutoTokenizer.from_pretrained(folder)
-        return results(oracle, texts) | ({"decoded": None} if spells_stale(oracle) else {})
+        return question(AutoTokenizer.from_pretrained(folder))
     except BaseException as error:
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
             raise
         return None
+
+
+def oracle_results(folder, texts):
+    return ask_oracle(
+        folder, lambda tok: results(tok, texts) | ({"decoded": None} if spells_stale(tok) else {})
+    )
 
 
 @pytest.mark.filterwarnings("ignore:a row is longer")
@@ -55,6 +70,29 @@ def test_any_folder_equals_auto_tokenizer_or_is_refused(tmp_path, model):
             assert expected["singles"].items() <= as_lists(batch).items(), seed
             assert ("token_type_ids" in batch) == ("token_type_ids" in expected["singles"])
     assert compared > 0.75 * count
+
+
+def test_unigram_folders_on_long_texts_that_are_cut(tmp_path):
+    """A long text is matched a stretch at a time, and no cut may show in its ids."""
+    compared = 0
+    for seed in range(settings().max_examples // 3):
+        rng, folder = random.Random(seed), tmp_path / str(seed)
+        folder.mkdir()
+        kind, tokens = write_folder(rng, folder, "Unigram")
+        text = "".join(random_texts(rng, tokens[-len(NEW_TOKENS) :], 600))
+        try:
+            tok = kind.from_pretrained(folder, device="cpu", split_on_special_tokens=True)
+        except ValueError:
+            continue
+        expected = ask_oracle(folder, methodcaller("encode", text, None, False, verbose=False))
+        if expected is None:
+            continue
+        compared += 1
+        for size in (len(expected) + 1, *range(10, 400, 13)):
+            keywords = {"truncation_side": "right", "add_special_tokens": False}
+            ids, _ = tok.encode_ragged(text, max_length=size, **keywords)
+            assert ids.tolist() == expected[:size], seed
+    assert compared > settings().max_examples // 5
 
 
 def test_the_class_of_each_model_type_is_transformers():
@@ -115,7 +153,7 @@ def test_a_keyword_names_only_a_token_that_exists(bert):
         ({"fast_tokenizer_files": ["tokenizer.4.0.json"]}, {}, "fast_tokenizer_files"),
         ({"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}}, {}, "auto_map"),
         ({"tokenizer_class": None}, {"config": {"model_type": "roformer"}}, "roformer"),
-        ({"tokenizer_class": "T5Tokenizer"}, {}, "T5Tokenizer with a WordPiece"),
+        ({"tokenizer_class": "T5Tokenizer"}, {}, "T5Tokenizer is not supported with a WordPiece"),
     ],
 )
 def test_a_setting_that_cannot_be_honoured_is_refused_by_name(bert, config, files, cause):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -83,8 +84,8 @@ def test_any_tokenizer_after_any_change(tmp_path, model):
             change(rng, adapter)
         # The files that the folder already holds must not count.
         (adapter if changes else tok).save_pretrained(folder)
-        # `sentencepiece` treats a typed ▁ in its own way, and a created model follows it.
-        texts = [text.replace("▁", "") for text in random_texts(rng, tokens)]
+        # A created model follows `sentencepiece` on a typed ▁, and on text that is all deleted.
+        texts = [re.sub("[▁\x01]", "", text) for text in random_texts(rng, tokens)]
         again, expected = type(tok).from_pretrained(folder, device="cpu"), results(adapter, texts)
         assert results(again.as_transformers(), texts) == expected, seed
         if not changes:
@@ -132,7 +133,10 @@ def test_keys_that_are_not_used_here_are_carried_through(tmp_path, through_adapt
         (tok.as_transformers() if through_adapter else tok).save_pretrained(folder)
         assert kept.items() <= json.loads((folder / "tokenizer_config.json").read_bytes()).items()
         theirs = AutoTokenizer.from_pretrained(folder)
-        assert (theirs.chat_template, theirs.ent_token) == ({"default": CHAT, "tools": "x"}, "hello")
+        assert (theirs.chat_template, theirs.ent_token) == (
+            {"default": CHAT, "tools": "x"},
+            "hello",
+        )
 
 
 def test_a_folder_under_the_home_folder(tmp_path, monkeypatch):
@@ -140,7 +144,7 @@ def test_a_folder_under_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
     small().save_pretrained("~/tok")
     assert (tmp_path / "tok/tokenizer.json").exists()
-    assert lt.BertTokenizer.from_pretrained("~/tok").vocabulary == small().vocabulary
+    assert lt.BertTokenizer.from_pretrained("~/tok").vocabulary.ids == small().vocabulary.ids
 
 
 @pytest.mark.parametrize("name", ["bert", "wordpiece", "unigram", "unigram_spaces", "t5"])

@@ -3,6 +3,7 @@ import io
 import pickle
 import random
 import shutil
+import timeit
 from pathlib import Path
 
 import pytest
@@ -261,3 +262,77 @@ def test_a_damaged_model_is_refused_or_stays_in_bounds():
         else:
             assert tok.count_tokens("".join(PARTS) + "".join(map(chr, range(0x3000)))) > 0
     assert 0 < refused < 60
+
+
+def test_control_pieces_match_only_on_request(tmp_path):
+    safe, typed = create(trained()), create(trained(), split_on_special_tokens=True)
+    end = safe.vocabulary.eos_id
+    assert (safe.split_on_special_tokens, typed.split_on_special_tokens) == (False, True)
+    assert [tok.encode_to_ids("a</s> ＜/s＞").count(end) for tok in (safe, typed)] == [0, 2]
+    typed.save_pretrained(tmp_path / "typed")
+    safe.as_transformers().save_pretrained(tmp_path / "safe")
+    for name, choice, count in [
+        ("typed", None, 1),
+        ("typed", False, 0),
+        ("safe", None, 0),
+        ("safe", True, 1),
+    ]:
+        tok = lt.SentencePieceTokenizer.from_pretrained(
+            tmp_path / name, split_on_special_tokens=choice
+        )
+        assert tok.encode_to_ids("a</s>").count(end) == count
+
+
+@pytest.mark.parametrize("name", [XLM_R, T5])
+def test_the_adapter_of_a_checkpoint_gives_transformers_results(name):
+    ours, theirs = pretrained(name).as_transformers(), pretrained_oracle(name)
+    text = f"a {ours.eos_token} b{ours.pad_token}＜/s＞ <unk>\U000e0f00ｂ"
+    assert ours.encode(text) == theirs.encode(text)
+    assert ours.tokenize(text) == theirs.tokenize(text)
+    keywords = {"max_length": 7, "truncation": True, "return_overflowing_tokens": True}
+    for arguments, extra in [
+        ((["x", text], ["\U000e0f01", "y"]), keywords),
+        (([["a"], ["b", "c\U000e0f02"]],), {"is_split_into_words": True}),
+    ]:
+        rows = [[e.tokens for e in tok(*arguments, **extra).encodings] for tok in (ours, theirs)]
+        assert rows[0] == rows[1]
+    assert ours.eos_token_id not in ours.encode(text, None, False, split_special_tokens=True)
+    generated = [[0, 2018, len(ours) + 10, 1]]
+    assert ours.batch_decode(generated) == theirs.batch_decode(generated)
+    with pytest.raises(ValueError, match="outside the vocabulary"):
+        ours.decode([-100])
+
+
+@pytest.mark.parametrize("variant", ["default", "bytes"])
+@pytest.mark.parametrize("budget", [4, 5, 16])
+def test_a_chunking_loop_advances_through_text_without_spaces(variant, budget):
+    tok, text = create(trained(variant)), "中文字☃дabc中" * 9
+    rest, chunks = text, []
+    while rest:
+        prefix = tok.encode_prefix(rest, budget)
+        index, count = tok.get_index_by_token_count(rest, budget)
+        assert 0 < index == prefix.chars_consumed
+        assert prefix.ids == tok.encode_to_ids(rest[:index])
+        assert count == len(prefix.ids) <= budget
+        chunks.append(rest[:index])
+        rest = rest[index:]
+    assert len(chunks) > 1
+    while text:
+        index, count = tok.get_index_by_token_count_from_end(text, budget)
+        assert 0 < count == tok.count_tokens(text[index:]) <= budget
+        text = text[:index]
+
+
+@pytest.mark.parametrize(
+    "token",
+    ["zz", "ab ab", lt.AddedToken("the", lstrip=True, rstrip=True, single_word=True)],
+    ids=["plain", "spaced", "stripping"],
+)
+def test_max_length_stops_the_reading_with_an_added_token(token):
+    tok, text = create(trained()).with_added_tokens([token]), "hello zz ab ab the " * 300_000
+
+    def seconds(**keywords):
+        return min(timeit.repeat(lambda: tok.encode_ragged(text, **keywords), number=1, repeat=3))
+
+    assert tok(text, max_length=99).input_ids[0].tolist() == tok.encode_to_ids(text[:999])[:99]
+    assert seconds(max_length=99) < seconds() / 20

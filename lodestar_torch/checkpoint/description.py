@@ -170,7 +170,7 @@ class Checkpoint:
         recorded = {content_of(entry): entry for _, entry in self._recorded}
         entries: dict[str, Any] = {}
         for role in ROLES:
-            entry = self.settings.get(role, defaults.get(role))
+            entry: Any = self.settings.get(role, defaults.get(role))
             if self.settings.get(role):
                 entry = recorded.get(content_of(entry), entry)
             if self.tokenizer_class.strips_before_mask and isinstance(entry, str):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..batch import output
 from ..batch.keywords import Keywords
 from ..batch.layout import ABSENT
 from ..batch.lists import flat_columns
@@ -97,6 +98,11 @@ class LazyEncodings(Sequence[RowEncoding]):
         return list, (list(self),)
 
 
+def unigram_unknown_id(tok: Tokenizer[Any]) -> int | None:
+    """The id whose token transformers gives as the text that it stands for; None for WordPiece."""
+    return getattr(tok._spec.vocabulary, "unk_id", None)
+
+
 def row_encodings(
     tok: Tokenizer[Any], inputs: Inputs, keywords: Keywords
 ) -> Callable[[int], RowEncoding]:
@@ -107,7 +113,14 @@ def row_encodings(
         return_attention_mask=True,
     )
     job = encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
+    samples = output.row_samples(job) if keywords.return_overflowing_tokens else range(job.rows)
     columns, bounds, alignment = flat_columns(job)
+    unknown_id = unigram_unknown_id(tok)
+
+    def source(row: int, sequence: int, word: int) -> str:
+        text = samples[row] * inputs.shape.texts_per_row + sequence
+        starts = inputs.word_bounds
+        return inputs.strings[text if starts is None else starts[text] + word]
 
     def encoding(row: int) -> RowEncoding:
         span = slice(bounds[row], bounds[row + 1])
@@ -117,6 +130,9 @@ def row_encodings(
             [None if i == ABSENT else i for i in column] for column in numbers
         )
         tokens = [tok._spelled_tokens[i] for i in ids]
+        for i, (sequence, word) in enumerate(zip(sequence_ids, word_ids, strict=True)):
+            if ids[i] == unknown_id and sequence is not None and word is not None:
+                tokens[i] = tok._encoder.normalize(source(row, sequence, word)[slice(*offsets[i])])
         return RowEncoding(
             ids,
             tokens,

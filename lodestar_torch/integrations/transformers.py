@@ -26,7 +26,7 @@ from ..tokenizers.base import Tokenizer
 from ..tokenizers.lookup import tidy
 from ..vocab.added import FLAGS, AddedToken
 from ..vocab.decode import id_array
-from .encodings import LazyEncodings, row_encodings
+from .encodings import LazyEncodings, row_encodings, unigram_unknown_id
 from .install import install
 
 _KEY_ORDER = (
@@ -50,7 +50,12 @@ logger = logging.get_logger("transformers.lodestar_torch")
 
 
 class TransformersTokenizer(PreTrainedTokenizerBase):
-    """Gives transformers' results with its defaults: unpadded lists, on the CPU."""
+    """Gives transformers' results with its defaults: unpadded lists, on the CPU.
+
+    Make one with `Tokenizer.as_transformers()`. As in transformers, a special token that is typed
+    in a text gives its id unless `split_special_tokens` is set, and an id beyond the vocabulary
+    decodes to nothing.
+    """
 
     is_fast = True
 
@@ -80,6 +85,12 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
     @property
     def do_lower_case(self) -> bool:
         return getattr(self.tokenizer, "lower_case_before_tokenization", False)
+
+    def _refuse_template_change(self, _: bool) -> NoReturn:
+        raise ValueError("setting add_bos_token or add_eos_token is not supported")
+
+    # transformers replaces the whole template when one of these is set.
+    add_bos_token = add_eos_token = property(lambda _: False, _refuse_template_change)
 
     def install(self, model: Any) -> None:
         """Puts this adapter in a sentence-transformers model, as `Tokenizer.install` describes."""
@@ -231,9 +242,11 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
     def tokenize(
         self, text: str, pair: str | None = None, add_special_tokens: bool = False, **keywords: Any
     ) -> list[str]:
-        return self.convert_ids_to_tokens(
-            self._encode_plus(text, pair, add_special_tokens, **keywords)["input_ids"]
-        )
+        """The tokens of a text. An unknown Unigram token is the text that it stands for."""
+        encoded = self._encode_plus(text, pair, add_special_tokens, **keywords)
+        if unigram_unknown_id(self.tokenizer) in encoded["input_ids"]:
+            return encoded.tokens()
+        return self.convert_ids_to_tokens(encoded["input_ids"])
 
     def _encode_plus(
         self,
