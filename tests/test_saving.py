@@ -14,12 +14,13 @@ from folders import (
     flagged,
     random_texts,
     results,
+    spells_stale,
     write,
     write_folder,
 )
 from hypothesis import settings
 from support import as_lists, small
-from test_checkpoints import oracle_results
+from test_checkpoints import ask_oracle, oracle_results
 from test_sentencepiece import create, trained
 from transformers import AutoTokenizer
 
@@ -94,6 +95,33 @@ def test_any_tokenizer_after_any_change(tmp_path, model):
             compared += 1
             assert theirs == expected, seed
     assert compared > 0.9 * count
+
+
+@pytest.mark.parametrize("model", ["WordPiece", "Unigram"])
+def test_the_adapter_takes_any_change_as_transformers_does(tmp_path, model):
+    compared = 0
+    for seed in range(settings().max_examples // 2):
+        rng, folder = random.Random(seed), tmp_path / str(seed)
+        folder.mkdir()
+        kind, tokens = write_folder(rng, folder, model)
+        texts = random_texts(rng, tokens)
+
+        def changed(tok, seed=seed, texts=texts):
+            rng = random.Random(seed)
+            for _ in range(3):
+                change(rng, tok)
+            # "cub" follows a repeated piece, after which transformers gives new tokens used ids.
+            departs = "cub" in tok.get_vocab() or spells_stale(tok)
+            return None if departs else results(tok, texts)
+
+        try:
+            adapter = kind.from_pretrained(folder, device="cpu").as_transformers()
+        except ValueError:
+            continue
+        if expected := ask_oracle(folder, changed):
+            compared += 1
+            assert changed(adapter) == expected, seed
+    assert compared > settings().max_examples // 4
 
 
 def test_an_ordinary_piece_as_the_padding(tmp_path):

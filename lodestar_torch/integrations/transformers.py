@@ -171,11 +171,15 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         return tidy(text) if tidies else text
 
     def _add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
-        def ours(token: Any) -> AddedToken:
-            if isinstance(token, str):
-                return AddedToken(token, special=special_tokens)
+        special = self.tokenizer.special_tokens
+
+        def ours(given: Any) -> AddedToken:
+            token = transformers.AddedToken(given) if isinstance(given, str) else given
             token.special |= special_tokens  # This also settles `normalized`, if it was not given.
-            return AddedToken(token.content, **{flag: getattr(token, flag) for flag in FLAGS})
+            flags = {flag: getattr(token, flag) for flag in FLAGS}
+            # A special token that is added again takes the new flags, but stays special.
+            flags["special"] |= token.content in special
+            return AddedToken(token.content, **flags)
 
         before = self.tokenizer.added_tokens
         self.tokenizer = self.tokenizer.with_added_tokens(map(ours, new_tokens))
