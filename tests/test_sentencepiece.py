@@ -211,7 +211,7 @@ def test_added_tokens_and_saving(tmp_path):
         ["ﬁx it", "zz", lt.AddedToken("<n>", special=True, lstrip=True)]
     )
     tok.save_pretrained(tmp_path)
-    batch = [*SENTENCES, "please fix it now, ｚｚzz a <n>b zz"]
+    batch = [*SENTENCES, "please fix it now, ｚｚzz a <n>b zz", "  fix  it  fix it  a b "]
     ours, _ = assert_same(
         tok, AutoTokenizer.from_pretrained(tmp_path), batch, return_offsets_mapping=True
     )

@@ -3,8 +3,9 @@
 from ..jit.calls import address_of, raise_any, try_call
 from ..jit.compile import entry, inline, kernel
 from ..jit.memory import Bytes, Chars
-from ..jit.simd import BLOCK
-from ..jit.spans import append, as_chars, clear, items, part
+from ..jit.scalars import first_bit, low_bits
+from ..jit.simd import BLOCK, equal, load_block
+from ..jit.spans import append, as_chars, clear, items, part, reserve
 from ..text.charsmap import normalize, put_char
 from ..text.normalize import SPACE
 from ..text.read import (
@@ -25,7 +26,7 @@ from ..text.scan import (
     reported_span,
     with_stripped_spaces,
 )
-from ..text.words import check_size
+from ..text.words import SLACK, check_size
 from .tokens import Tokens, start_tokens
 from .unigram_words import SYMBOL_UTF8, Workspace, add_token, match_words, restart
 from .viterbi import shrink
@@ -121,6 +122,23 @@ def _match_between_whitespace(work: Workspace, begin: int, end: int, tokens: Tok
         begin = stop
 
 
+@kernel
+def _match_between_runs(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+    """A quicker `_match_between_whitespace`: words that are one space apart are matched at once."""
+    while begin < end:
+        text = reserve(work.normalized.text, SLACK)
+        while begin < end and text[begin] == SPACE:
+            begin += 1
+        stop, runs = begin, 0
+        while stop < end and not runs:
+            spaces = equal(load_block(text, stop), SPACE)
+            runs = spaces & spaces >> 1 & low_bits(BLOCK - 1)
+            stop = min(stop + (first_bit(runs) if runs else BLOCK - 1), end)
+        work.at_start = True
+        _match_from(work, begin, _without_trailing_spaces(text, begin, stop), tokens)
+        begin = stop
+
+
 @inline
 def _match_plain(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
     """Matches normalized text that holds no added token."""
@@ -128,6 +146,8 @@ def _match_plain(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
         text = items(work.normalized.text)
         begin += work.at_start and work.after_token and begin < end and text[begin] == SPACE
         _match_from(work, begin, _without_trailing_spaces(text, begin, end), tokens)
+    elif work.model.only_spaces:
+        _match_between_runs(work, begin, end, tokens)
     elif work.model.splits_at_whitespace:
         _match_between_whitespace(work, begin, end, tokens)
     elif work.model.charsmap.keeps_marks:

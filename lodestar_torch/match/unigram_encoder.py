@@ -141,15 +141,16 @@ class UnigramEncoder:
         self.id_count = max(len(pieces.scores), max(added, default=0) + 1)
         self._charsmap = charsmap = make_charsmap(normalization.charsmap, pieces.protected)
         exacting = any(_minds_spaces(charsmap, token) for token in added.values())
-        charsmap.keeps_marks = True
+        charsmap.keeps_marks = True  # For now, so that the map's own effect on `▁` shows.
         splits_at_whitespace = normalization.split == "whitespace"
         self._steps = steps = normalization
-        if (
+        only_spaces = (
             splits_at_whitespace
             and steps.leading_space != "never"
-            and not exacting
             and _leaves_only_spaces(charsmap)
-        ):  # SentencePiece's own rules then give the same words, without a second pass.
+        )
+        if only_spaces and not exacting:
+            # SentencePiece's own rules then give the same words, without a second pass.
             self._steps = steps = SentencePieceNormalization(split="marks")
         # A run of spaces that becomes `▁` is no space to an added token; to Viterbi it is the same.
         marks_runs = exacting and steps.run_of_spaces == SPACE_SYMBOL
@@ -175,6 +176,7 @@ class UnigramEncoder:
             strips_left=steps.strips_left,
             strips_right=steps.strips_right,
             splits_at_whitespace=steps.split == "whitespace",
+            only_spaces=only_spaces,
             marks_runs=marks_runs,
             splits=splits,
             in_stretches=splits and not has_mark,

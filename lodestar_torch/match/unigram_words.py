@@ -33,6 +33,7 @@ class Model(Struct):
     strips_right: bool
     marks_runs: bool  # Runs of spaces become `▁` before added tokens are looked for.
     splits_at_whitespace: bool  # What lies between whitespace is matched as a text of its own.
+    only_spaces: bool  # All such whitespace is spaces by then, and each word gets a leading one.
     splits: bool  # No piece reaches across the start of a word.
     in_stretches: bool  # A text can be matched before all of it is read.
     fuses_words: bool  # One unknown token may reach across the start of a word.
@@ -70,7 +71,8 @@ def _add_path(work: Workspace, text: Bytes, at: int, tokens: Tokens) -> None:
         piece, start, stop = path_piece(work.lattice, i)
         start, stop = at + start, at + stop
         if work.normalized.aligned:  # as in transformers, a word's space stands on its first letter
-            first = start + (text[start] == SPACE and start + 1 < len(text) and work.model.trims)
+            skips_space = work.model.trims or work.model.only_spaces
+            first = start + (skips_space and text[start] == SPACE and start + 1 < len(text))
             begin, end = spans[2 * first], spans[2 * max(first, stop - 1) + 1]
         if piece == work.model.unknown_id and not len(work.model.byte_ids):
             piece = UNKNOWN  # Text that spells the unknown piece fuses with unknown text.
