@@ -148,6 +148,7 @@ def test_a_keyword_names_only_a_token_that_exists(bert):
     ("config", "files", "cause"),
     [
         ({"word_tokenizer_type": "mecab", "tokenizer_class": None}, {}, "word_tokenizer_type"),
+        ({"model_max_length": "512"}, {}, "model_max_length is '512'"),
         ({"subword_tokenizer_type": "character"}, {}, "subword_tokenizer_type"),
         ({"sudachi_kwargs": {"sudachi_split_mode": "A"}}, {}, "sudachi_kwargs"),
         ({"fast_tokenizer_files": ["tokenizer.4.0.json"]}, {}, "fast_tokenizer_files"),

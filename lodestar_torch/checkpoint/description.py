@@ -122,6 +122,8 @@ class Checkpoint:
     @property
     def model_max_length(self) -> int | None:
         limit = self.settings.get("model_max_length", self.settings.get("max_len"))
+        if not isinstance(limit, int | float | None):
+            raise TypeError(f"model_max_length is {limit!r}, not a number")
         return int(limit) if limit is not None and 0 < limit < _NO_LIMIT else None
 
     @property

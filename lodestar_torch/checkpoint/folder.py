@@ -1,5 +1,6 @@
 """Finds a checkpoint's folder, on disk or on the Hub, and reads its files as they stand."""
 
+import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -109,7 +110,7 @@ class Folder:
         if (self.path / CHAT_TEMPLATE_FILE).exists():
             paths = {"default": self.path / CHAT_TEMPLATE_FILE} | paths
         return {
-            name: read_bytes(path, self.limits).decode().replace("\r\n", "\n")
+            name: io.StringIO(read_bytes(path, self.limits).decode(), newline=None).read()
             for name, path in paths.items()
         }
 
