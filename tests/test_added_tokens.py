@@ -57,10 +57,11 @@ def test_any_flags(where):
 
 
 @pytest.mark.parametrize("normalized", [True, False])
-@pytest.mark.parametrize("content", ["a b a", "a.b", "ab"])
-def test_tokens_across_the_cuts_of_a_long_text(content, normalized):
+@pytest.mark.parametrize("side", ["lstrip", "rstrip"])
+@pytest.mark.parametrize("content", ["a b a", "a.b", "ab", "B A", " a"])
+def test_tokens_across_the_cuts_of_a_long_text(content, side, normalized):
     rng, oracle = random.Random(0), small_oracle()
-    flags = {"normalized": normalized, "lstrip": True, "single_word": True}
+    flags = {"normalized": normalized, side: True, "single_word": True}
     tok = small().with_added_tokens([lt.AddedToken(content, **flags)])
     oracle.add_tokens([tokenizers.AddedToken(content, **flags)])
     batch = [
@@ -69,8 +70,8 @@ def test_tokens_across_the_cuts_of_a_long_text(content, normalized):
     ]
     assert_same(tok, oracle, batch, return_offsets_mapping=True)
     for max_length in range(3, 40):
-        for side in ("left", "right"):
-            assert_same(tok, oracle, batch[1:], max_length=max_length, truncation_side=side)
+        for end in ("left", "right"):
+            assert_same(tok, oracle, batch[1:], max_length=max_length, truncation_side=end)
 
 
 def test_thousands_of_tokens():

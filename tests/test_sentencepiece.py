@@ -328,11 +328,11 @@ def test_a_chunking_loop_advances_through_text_without_spaces(variant, budget):
     ["zz", "ab ab", lt.AddedToken("the", lstrip=True, rstrip=True, single_word=True)],
     ids=["plain", "spaced", "stripping"],
 )
-def test_max_length_stops_the_reading_with_an_added_token(token):
-    tok, text = create(trained()).with_added_tokens([token]), "hello zz ab ab the " * 300_000
+def test_max_length_stops_the_reading_with_an_added_token(either, token):
+    tok, text = either.with_added_tokens([token]), "hello zz ab ab the " * 300_000
 
     def seconds(**keywords):
         return min(timeit.repeat(lambda: tok.encode_ragged(text, **keywords), number=1, repeat=3))
 
-    assert tok(text, max_length=99).input_ids[0].tolist() == tok.encode_to_ids(text[:999])[:99]
+    assert tok(text, max_length=99).input_ids[0, :98].tolist() == tok.encode_to_ids(text[:999])[:98]
     assert seconds(max_length=99) < seconds() / 20

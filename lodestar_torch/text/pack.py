@@ -89,6 +89,9 @@ def _next_cut(rules: Rules, text: Chars, at: int, words_wanted: int) -> int:
     # Wide strings are often CJK, with a word to a character.
     at += min(STRETCH, words_wanted * (CHARS_PER_WORD if item_size(text) == 1 else 2) + BLOCK // 4)
     while at < len(text) and not rules.cuts[first_byte(rules.normalizer, text[at])]:
+        before = text[at - 1] if text[at] == SPACE else 0
+        if 0 < before < 0x80 and rules.cuts_after[first_byte(rules.normalizer, before)]:
+            break
         at += 1
     return min(at, len(text))
 
