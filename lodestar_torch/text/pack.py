@@ -60,10 +60,12 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
         if token == NOT_FOUND:
             return
         position = stop
+        if start == stop:
+            continue
         if aligned:
             stretch, origins = as_chars(part(items(words.text), begin, end)), items(words.origins)
-            start, stop = reported_span(scanner, stretch, start, stop)
-            start, stop = origins[begin + start], origins[begin + stop - 1] + 1
+            first, last = origins[begin + start], origins[begin + stop - 1] + 1
+            start, stop = reported_span(scanner, stretch, start, stop, first, last)
         _add_marker(words, scanner, token, aligned, start, stop)
 
 
@@ -87,6 +89,9 @@ def _next_cut(rules: Rules, text: Chars, at: int, words_wanted: int) -> int:
     # Wide strings are often CJK, with a word to a character.
     at += min(STRETCH, words_wanted * (CHARS_PER_WORD if item_size(text) == 1 else 2) + BLOCK // 4)
     while at < len(text) and not rules.cuts[first_byte(rules.normalizer, text[at])]:
+        before = text[at - 1] if text[at] == SPACE else 0
+        if 0 < before < 0x80 and rules.cuts_after[first_byte(rules.normalizer, before)]:
+            break
         at += 1
     return min(at, len(text))
 
@@ -108,8 +113,8 @@ def _advance(rules: Rules, texts: Texts, words: Words, text: Chars) -> None:
         )
     if position < start:
         _add_stretch(rules, words, part(text, position, start), aligned, shift + position)
-    if token != NOT_FOUND:
-        begin, end = reported_span(scanner, text, start, stop)
+    if start < stop:
+        begin, end = reported_span(scanner, text, start, stop, start, stop)
         _add_marker(words, scanner, token, aligned, shift + begin, shift + end)
         words.last_token_end = stop
     words.position = stop
