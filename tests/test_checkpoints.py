@@ -67,8 +67,7 @@ def test_any_folder_equals_auto_tokenizer_or_is_refused(tmp_path, model):
         if "pad_token" in expected["roles"]:
             keywords = {"split_on_special_tokens": True} if model == "Unigram" else {}
             batch = kind.from_pretrained(folder, device="cpu", **keywords)(texts, truncation=False)
-            assert expected["singles"].items() <= as_lists(batch).items(), seed
-            assert ("token_type_ids" in batch) == ("token_type_ids" in expected["singles"])
+            assert as_lists(batch) == expected["singles"], seed
     assert compared > 0.75 * count
 
 

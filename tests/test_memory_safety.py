@@ -26,6 +26,7 @@ CHECKED = [
     "single_text",
     "inputs",
     "sentencepiece",
+    "saving",
     "transformers",
     "memo",
 ]

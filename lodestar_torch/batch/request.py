@@ -47,6 +47,7 @@ class RowSettings:
     takes_token_type_ids: bool = True
     padding_side: Side = "right"
     truncation_side: Side = "right"
+    takes_attention_mask: bool = True
 
     def __post_init__(self) -> None:
         chosen("padding_side", self.padding_side, _SIDES)
@@ -126,11 +127,10 @@ class Request:
         # Of two texts that are both cut, the longer keeps the odd token, so they must be compared.
         compares = texts_per_row == 2 and strategy == LONGEST_FIRST and budget % 2
 
-        with_types = keywords.return_token_type_ids
+        with_types, with_mask = keywords.return_token_type_ids, keywords.return_attention_mask
         wanted = {
             "input_ids": True,
-            "attention_mask": keywords.return_attention_mask is None
-            or keywords.return_attention_mask,
+            "attention_mask": settings.takes_attention_mask if with_mask is None else with_mask,
             "token_type_ids": settings.takes_token_type_ids if with_types is None else with_types,
             "special_tokens_mask": keywords.return_special_tokens_mask,
         }

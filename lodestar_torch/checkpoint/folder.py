@@ -34,6 +34,8 @@ def _download(name: str, model_files: tuple[str, ...], hub: HubOptions) -> Path:
     from huggingface_hub.utils.tqdm import tqdm
 
     class Quiet(tqdm):
+        monitor_interval = 0  # Else tqdm leaves a thread running.
+
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             kwargs["disable"] = True
             super().__init__(*args, **kwargs)

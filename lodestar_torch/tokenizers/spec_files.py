@@ -33,6 +33,7 @@ def read_shared(spec: AnySpec, checkpoint: Checkpoint, tokens: SpecialTokens, si
             "token_type_ids" in names,
             checkpoint.side("padding"),
             checkpoint.side("truncation"),
+            "attention_mask" in names,
         ),
         input_names=names,
         roles=tokens.roles,
