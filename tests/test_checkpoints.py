@@ -210,3 +210,14 @@ def test_a_partial_snapshot_loads_offline_if_it_says_how_to_tokenize(tmp_path, m
     else:
         with pytest.raises(FileNotFoundError, match=UNCASED):
             lt.BertTokenizer.from_pretrained(UNCASED, **keywords)
+
+
+@pytest.mark.parametrize("blank_lines", [1, 3])
+def test_blank_lines_after_the_vocabulary_shift_no_added_id(tmp_path, blank_lines):
+    (tmp_path / "vocab.txt").write_text("\n".join([*WORD_PIECES, *[""] * blank_lines, ""]))
+    write(tmp_path, "added_tokens.json", {"vixen": len(WORD_PIECES)})
+    with pytest.raises(ValueError, match=r"ends with a blank line.*vixen"):
+        lt.BertTokenizer.from_pretrained(tmp_path)
+    write(tmp_path, "added_tokens.json", {"vixen": len(WORD_PIECES) + blank_lines})
+    ids = lt.BertTokenizer.from_pretrained(tmp_path).encode_to_ids("vixen", False)
+    assert ids == [len(WORD_PIECES) + blank_lines]

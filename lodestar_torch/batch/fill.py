@@ -129,8 +129,8 @@ def fill_columns(
     shares, filling.values, filling.first = filling.shares, values, first
     filling.count, filling.out, filling.width = count, out, width
     run_tasks(shares.team, address_of(_fill_share), address_of(filling), 0, share_count(shares))
-    if width != RAGGED:
-        filled = shares.plan.count * width * (1 + (values == OFFSETS))
+    filled = shares.plan.count * width * (1 + (values == OFFSETS))
+    if width != RAGGED and count * filled < len(out):
         for i in range(count):
             column, plane = _column_and_plane(filling, i)
             fill_run(plane, filled, len(plane) - filled, column[PADDING])

@@ -1,7 +1,7 @@
 """Writes a batch into the caller's own tensors, whose shape and address never change."""
 
-import operator
 from collections.abc import Mapping
+from itertools import pairwise
 
 import torch
 from torch.autograd.graph import increment_version
@@ -14,25 +14,27 @@ from .job import Job
 from .keywords import Keywords
 
 _NAMES = ("input_ids", "attention_mask", "token_type_ids", "special_tokens_mask")
+_NAME_SET = frozenset(_NAMES)
 
 
 def keywords_for(out: Mapping[str, torch.Tensor], keywords: Keywords) -> Keywords:
     """Checks the tensors, and lets them settle the width, the dtype and the outputs."""
-    if "input_ids" not in out or not out.keys() <= set(_NAMES):
+    if "input_ids" not in out or not out.keys() <= _NAME_SET:
         raise ValueError(f"out must hold input_ids, and nothing but {', '.join(_NAMES)}")
-    kinds = {}
+    kinds, addresses = {}, []
     for name, tensor in out.items():
         if not isinstance(tensor, torch.Tensor) or tensor.dim() != 2 or not tensor.is_contiguous():
             raise ValueError(f"out[{name!r}] must be a contiguous 2-D tensor")
         kinds[name] = tensor.shape, tensor.dtype, tensor.device
+        addresses.append(tensor.data_ptr())
+    (rows, width), dtype, device = ids_kind = kinds["input_ids"]
     for name, kind in kinds.items():
-        if kind != kinds["input_ids"]:
+        if kind != ids_kind:
             raise ValueError(f"out[{name!r}] must have the shape, dtype and device of input_ids")
-    (_, width), dtype, device = kinds["input_ids"]
-    size, addresses = out["input_ids"].nbytes, sorted(map(torch.Tensor.data_ptr, out.values()))
-    least_gap = min(map(operator.sub, addresses[1:], addresses), default=size)
-    if least_gap < size and device.type != "meta":
-        raise ValueError("the tensors in out share memory; give each name a tensor of its own")
+    addresses.sort()
+    for address, following in pairwise(addresses):
+        if following < address + rows * width * dtype.itemsize and device.type != "meta":
+            raise ValueError("the tensors in out share memory; give each name a tensor of its own")
     if keywords.return_offsets_mapping or keywords.return_overflowing_tokens:
         raise ValueError("offsets and windows cannot be written into out")
     cuts_to_fit = keywords.max_length is None and keywords.truncation

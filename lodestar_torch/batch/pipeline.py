@@ -114,9 +114,10 @@ def encode(encoder: Any, inputs: Inputs, request: Request, route: Route = ON_CPU
 def pack_words(encoder: WordEncoder, inputs: Inputs, request: Request) -> Parcel:
     """Normalizes and splits a batch that another process will match."""
     job = _read(encoder, inputs, request, threads=1)
-    words = encoder.stage.pack(inputs.strings, job.shares.texts, 0, len(inputs.strings))
+    strings, buffers = inputs.strings, job.shares.each[0].words
+    parcel = Parcel.of(encoder.stage.pack(strings, job.shares.texts, 0, len(strings), buffers))
     job.release()
-    return Parcel.of(words)
+    return parcel
 
 
 def match_parcel(

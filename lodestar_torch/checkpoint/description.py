@@ -195,6 +195,18 @@ class Checkpoint:
         built_in = self.folder.pipeline.get("added_tokens", [])
         return content in map(content_of, [*built_in, *(entry for _, entry in self._recorded)])
 
+    def check_blank_ending(self, pieces: Sequence[str]) -> None:
+        """Refuses a vocab.txt that has gained blank lines since its added tokens were numbered."""
+        count = len(pieces)
+        while count and not pieces[count - 1]:
+            count -= 1
+        for i, entry in self._recorded:
+            if count <= i < len(pieces):
+                raise ValueError(
+                    f"{self.folder.name}: vocab.txt ends with a blank line, which would take id "
+                    f"{i} from the added token {content_of(entry)!r}; delete that line"
+                )
+
     def special_tokens(
         self,
         ids: Mapping[str, int],

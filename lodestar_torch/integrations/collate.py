@@ -194,7 +194,7 @@ def _flat_word_labels(labels: list[Any], word_counts: list[int]) -> tuple[Any, A
             raise TypeError(f"sample {row} has one label, but others have a label for each word")
         if len(own) != words:
             raise ValueError(f"sample {row} has {words} words, but {len(own)} labels")
-    lists = (own.tolist() if hasattr(own, "tolist") else own for own in labels)
+    lists = (own if isinstance(own, list | tuple) else own.tolist() for own in labels)
     flat = _as_labels(list(chain.from_iterable(lists)))
     is_real = flat.dtype.kind == "f" and flat.size
     return flat if is_real else flat.astype(np.int64), np.cumsum([0, *word_counts[:-1]])

@@ -33,9 +33,9 @@ def read_samples(
             raise TypeError("Collator takes a list of samples; give the DataLoader a batch_size")
         check_collection(samples, "samples")
         samples = list(samples)
+    if samples and type(samples[0]) is str and not must_be_words:
+        return gather(samples), {}  # The text stage names any later sample that is no str.
     kinds = set(map(type, samples))
-    if kinds <= {str} and not must_be_words:
-        return gather(samples), {}
     fields: dict[Any, list[Any]] = {}
     if kinds == {dict}:
         texts, fields = _by_name(samples, keys)
@@ -122,11 +122,13 @@ def _is_words(text: Any) -> bool:
 
 def _kind_of(text: Any) -> tuple[bool, bool] | None:
     """Whether this is a pair, and whether it is split into words. None if it is no text."""
-    is_pair = isinstance(text, tuple) and len(text) == 2
-    first, second = text if is_pair else (text, text)
-    if isinstance(first, str) and isinstance(second, str):
-        return is_pair, False
-    return (is_pair, True) if _is_words(first) and _is_words(second) else None
+    if isinstance(text, str):
+        return False, False
+    if not isinstance(text, tuple):
+        return (False, True) if _is_words(text) else None
+    if len(text) == 2 and isinstance(text[0], str) and isinstance(text[1], str):
+        return True, False
+    return (True, True) if len(text) == 2 and all(map(_is_words, text)) else None
 
 
 def _inputs_of(texts: list[Any], must_be_words: bool) -> Inputs:

@@ -26,8 +26,10 @@ def _read_whole(strings: list[str], aligned: bool) -> Texts:
     return texts
 
 
-def _pack(rules: Rules, texts: Texts, first: int, last: int) -> PackedWords:
-    pack_all(rules, texts, words := Words(), first, last)
+def _pack(
+    rules: Rules, texts: Texts, first: int, last: int, buffers: Words | None = None
+) -> PackedWords:
+    pack_all(rules, texts, words := buffers or Words(), first, last)
     return PackedWords.of(words)
 
 
@@ -57,12 +59,14 @@ class TextStage:
                 steps, Splitter("none"), raw, find_special=find_special
             )
 
-    def pack(self, strings: list[str], texts: Texts, first: int, last: int) -> PackedWords:
-        """The words of `strings[first:last]`. `texts` has read them all."""
+    def pack(
+        self, strings: list[str], texts: Texts, first: int, last: int, buffers: Words | None = None
+    ) -> PackedWords:
+        """The words of `strings[first:last]`, which `texts` has read. They may lie in `buffers`."""
         if self.callback:
             words = self._pack_rewritten(self.callback, strings[first:last], texts.aligned)
         else:
-            words = _pack(self.rules, texts, first, last)
+            words = _pack(self.rules, texts, first, last, buffers)
         return custom.split_with_pattern(self.pattern, words) if self.pattern else words
 
     def _rewrite(self, callback: Callable[[str], str], strings: list[str]) -> custom.Rewritten:

@@ -73,6 +73,7 @@ def read_spec(
         ids = model["vocab"]
     else:
         pieces = read_pieces(folder.first_of(MODEL_FILES), folder.limits)
+        checkpoint.check_blank_ending(pieces)
         ids = dict(zip(pieces, range(len(pieces)), strict=True))
     if not isinstance(ids, dict):
         raise TypeError("the vocabulary must be an object from piece to id")
