@@ -218,6 +218,6 @@ def test_blank_lines_after_the_vocabulary_shift_no_added_id(tmp_path, blank_line
     write(tmp_path, "added_tokens.json", {"vixen": len(WORD_PIECES)})
     with pytest.raises(ValueError, match=r"ends with a blank line.*vixen"):
         lt.BertTokenizer.from_pretrained(tmp_path)
-    write(tmp_path, "added_tokens.json", {"vixen": len(WORD_PIECES) + blank_lines})
+    write(tmp_path, "added_tokens.json", {"vixen": len(WORD_PIECES) + 1})
     ids = lt.BertTokenizer.from_pretrained(tmp_path).encode_to_ids("vixen", False)
-    assert ids == [len(WORD_PIECES) + blank_lines]
+    assert ids == [len(WORD_PIECES) + 1]  # transformers counts all blank lines as one piece.

@@ -197,11 +197,11 @@ class Checkpoint:
 
     def check_blank_ending(self, pieces: Sequence[str]) -> None:
         """Refuses a vocab.txt that has gained blank lines since its added tokens were numbered."""
-        count = len(pieces)
-        while count and not pieces[count - 1]:
-            count -= 1
+        if pieces[-1]:
+            return
+        distinct = set(pieces)
         for i, entry in self._recorded:
-            if count <= i < len(pieces):
+            if i == len(distinct) - 1 and content_of(entry) not in distinct:
                 raise ValueError(
                     f"{self.folder.name}: vocab.txt ends with a blank line, which would take id "
                     f"{i} from the added token {content_of(entry)!r}; delete that line"
