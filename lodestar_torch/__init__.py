@@ -4,7 +4,7 @@ tok = lodestar_torch.BertTokenizer.from_pretrained("google-bert/bert-base-uncase
 model(**tok(texts, max_length=128))
 """
 
-from . import jit  # noqa: F401 (it comes first, to record the other modules as they are imported)
+from . import _jit  # noqa: F401 (it comes first, to record the other modules as they are imported)
 from .batch.batch import Batch, Ragged, Span
 from .integrations.collate import Collator
 from .text.pre_tokenizer import PreTokenizer

@@ -16,9 +16,9 @@ from typing import Any
 import torch
 
 from . import __version__
+from ._jit.threads import MOST_THREADS
 from .batch.devices import Device, using
 from .batch.route import TRITON_BYTES_PER_THREAD, Matcher
-from .jit.threads import MOST_THREADS
 from .tokenizers.bert import BertTokenizer
 from .vocab.wordpiece import WordPieceVocabulary
 

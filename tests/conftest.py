@@ -43,10 +43,10 @@ def where(request, monkeypatch):
 
         monkeypatch.setattr(kernel, "run", watched)
 
-    def plan(job, *args, original=pipeline._encode):
-        if job.device_ids is None:
+    def plan(scratch, *args, original=pipeline._encode):
+        if scratch.device_ids is None:
             ran.add("cpu")
-        return original(job, *args)
+        return original(scratch, *args)
 
     if request.param == "triton":
         pytest.importorskip("triton")
@@ -77,12 +77,12 @@ def pytest_runtest_call(item):
 
 
 @pytest.fixture
-def tiny_shares(monkeypatch):
-    """New tokenizers cut even a small batch into many shares, for four threads."""
-    monkeypatch.setattr("lodestar_torch.batch.job.LARGEST_SHARE", 50)
-    monkeypatch.setattr("lodestar_torch.batch.job.HELPERS_CAN_LOCATE", True)
-    monkeypatch.setattr("lodestar_torch.jit.threads.HANDING_OVER", 2)
-    monkeypatch.setattr("lodestar_torch.batch.job.perf_counter_ns", lambda: 0)  # no breaks
+def tiny_chunks(monkeypatch):
+    """New tokenizers cut even a small batch into many chunks, for four threads."""
+    monkeypatch.setattr("lodestar_torch.batch.scratch.LARGEST_CHUNK", 50)
+    monkeypatch.setattr("lodestar_torch.batch.scratch.HELPERS_CAN_LOCATE", True)
+    monkeypatch.setattr("lodestar_torch._jit.threads.HANDING_OVER", 2)
+    monkeypatch.setattr("lodestar_torch.batch.scratch.perf_counter_ns", lambda: 0)  # no breaks
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
 
 

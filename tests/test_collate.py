@@ -193,7 +193,7 @@ class Watched:
         self.collate = collate
 
     def __call__(self, samples):
-        announce = sys.modules["lodestar_torch.jit.compile"]._announce_compiling
+        announce = sys.modules["lodestar_torch._jit.compile"]._announce_compiling
         announce.cache_clear()
         return self.collate(samples), announce.cache_info().currsize or torch.cuda.is_initialized()
 

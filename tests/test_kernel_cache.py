@@ -1,4 +1,4 @@
-"""The kernel cache, in fresh processes. Most tests use a copy of `jit/` with two tiny kernels."""
+"""The kernel cache, in fresh processes. Most tests use a copy of `_jit/` with two tiny kernels."""
 
 import compileall
 import os
@@ -13,7 +13,7 @@ import pytest
 
 SOURCE = Path(__file__).parent.parent / "lodestar_torch"
 KERNELS = """
-from .jit.compile import entry, kernel
+from ._jit.compile import entry, kernel
 from .{constants} import STEP
 
 @kernel
@@ -26,7 +26,7 @@ def add(number: int) -> int:
 """
 # Nothing imports the two `late` modules until a test asks for them.
 TINY = {
-    "__init__.py": "from . import jit\nfrom .early import add\n__version__ = '1'\n",
+    "__init__.py": "from . import _jit\nfrom .early import add\n__version__ = '1'\n",
     "early.py": KERNELS.format(constants="step"),
     "step.py": "STEP = 1\n",
     "late.py": KERNELS.format(constants="late_step"),
@@ -54,7 +54,7 @@ class Install:
         self.environment = {
             name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")
         } | {"XDG_CACHE_HOME": str(folder / "user"), "PYTHONDONTWRITEBYTECODE": "1"}
-        copy_source(SOURCE / "jit", self.package / "jit")
+        copy_source(SOURCE / "_jit", self.package / "_jit")
         for name, text in TINY.items():
             (self.package / name).write_text(text)
 
@@ -134,7 +134,7 @@ def test_it_does_not_matter_which_other_modules_are_imported(tiny):
     assert tiny.run(f"import tiny.late; {ADD}") == ("12", LOADED)
 
 
-@pytest.mark.parametrize("first", ["tiny.step", "tiny.jit"])
+@pytest.mark.parametrize("first", ["tiny.step", "tiny._jit"])
 def test_a_reload_that_mixes_two_versions_is_not_stored(tiny, first):
     reloads = f"reload({first}); reload(tiny.step)"
     code = f"import tiny; from importlib import reload; {upgrade('step')}; {reloads}; {ADD}"
@@ -197,7 +197,7 @@ def test_a_zipped_install(tiny):
 
 def test_kernels_that_depend_on_more_than_the_package_are_not_stored(tiny):
     (tiny.package / "made.py").write_text(
-        "from .jit.compile import entry\n"
+        "from ._jit.compile import entry\n"
         "def make(step):\n"
         "    @entry\n"
         "    def add(number: int) -> int:\n"

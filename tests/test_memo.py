@@ -33,7 +33,7 @@ def flat_ids(tok, texts):
     return tok.encode_ragged(texts, add_special_tokens=False).ids.tolist()
 
 
-@pytest.mark.usefixtures("tiny_shares")
+@pytest.mark.usefixtures("tiny_chunks")
 def test_threads_that_meet_the_same_new_words_at_once(pair):
     make, oracle = pair
     texts = [text for text in in_texts(new_words(0, 4000, range(1, 40))) for _ in range(4)]
@@ -52,7 +52,7 @@ def test_a_memo_with_no_slots_or_no_log_left_is_replaced(count, sizes):
     first = tok._encoder.memo()
     assert flat_ids(tok, texts) == flat_ids(tok, texts) == expected
     assert first.is_full
-    assert tok._encoder.idle_jobs[-1].shares.memo is not first
+    assert tok._encoder.idle_scratch[-1].shares.memo is not first
 
 
 def test_a_long_word_is_known_by_its_bytes_and_not_by_its_hash():

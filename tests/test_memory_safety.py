@@ -12,11 +12,11 @@ import pytest
 from support import small
 from test_sentencepiece import create, trained
 
+from lodestar_torch._jit.compile import entry
+from lodestar_torch._jit.memory import Bytes
+from lodestar_torch._jit.spans import load8
 from lodestar_torch.batch import output, pipeline
 from lodestar_torch.batch.devices import CPU
-from lodestar_torch.jit.compile import entry
-from lodestar_torch.jit.memory import Bytes
-from lodestar_torch.jit.spans import load8
 from lodestar_torch.text.inputs import SINGLES, gather
 
 CHECKED = [
@@ -44,14 +44,14 @@ def test_text_that_ends_at_a_guard_page(unit):
             text = (unit * 99)[:size]
             expected, request = tok.encode_to_ids(text), tok._request(SINGLES)
             for at_end in (False, True):
-                job = pipeline._read(tok._encoder, gather(text), request, 1)
-                row = job.shares.texts.table.view()
+                scratch = pipeline._read(tok._encoder, gather(text), request, 1)
+                row = scratch.chunks.texts.table.view()
                 data = ctypes.string_at(int(row[0]), int(row[1] * row[2]))
                 start = 2 * page - len(data) if at_end else page
                 memory[start : start + len(data)] = data
                 row[0] = array.ctypes.data + start
-                pipeline._encode(job, tok._encoder.kernel)
-                assert output.padded(job, CPU).input_ids.tolist() == [expected]
+                pipeline._encode(scratch, tok._encoder.kernel)
+                assert output.padded(scratch, CPU).input_ids.tolist() == [expected]
 
 
 @entry

@@ -59,8 +59,8 @@ def test_a_million_rows_leave_nothing_behind(tok):
 
 @pytest.mark.parametrize("words", [30, 1000])
 def test_too_many_windows_are_refused_before_all_are_planned(monkeypatch, words):
-    """Whether one share alone is over the limit, or only several together."""
-    monkeypatch.setattr("lodestar_torch.batch.job.LARGEST_SHARE", 30_000)
+    """Whether one chunk alone is over the limit, or only several together."""
+    monkeypatch.setattr("lodestar_torch.batch.scratch.LARGEST_CHUNK", 30_000)
     tok, texts = small(), ["a " * words] * (600_000 // words)
     tok(texts)
 

@@ -163,7 +163,7 @@ def test_a_ragged_upload_gives_the_same_tensors(cuda, monkeypatch, model, extra_
         tok = create(trained()).with_added_tokens([*(f"<{i}>" for i in range(extra_ids)), "abab"])
     uploads = []
     monkeypatch.setattr(
-        ragged_upload, "pays", lambda job, shape, device: uploads.append(shape) or True
+        ragged_upload, "pays", lambda scratch, shape, device: uploads.append(shape) or True
     )
 
     @given(calls(), st.sampled_from([torch.int32, torch.int64]))
@@ -189,10 +189,10 @@ def test_a_ragged_upload_gives_the_same_tensors(cuda, monkeypatch, model, extra_
 
 def test_which_outputs_go_up_ragged(tok):
     tok("a")
-    job, gpu = tok._encoder.idle_jobs[-1], torch.device("cuda", 0)
-    assert ragged_upload.pays(job, (3, 65_536, 128), gpu)
-    assert not ragged_upload.pays(job, (3, 32, 128), gpu)
-    assert not ragged_upload.pays(job, (3, 65_536, 128), torch.device("meta"))
+    scratch, gpu = tok._encoder.idle_scratch[-1], torch.device("cuda", 0)
+    assert ragged_upload.pays(scratch, (3, 65_536, 128), gpu)
+    assert not ragged_upload.pays(scratch, (3, 32, 128), gpu)
+    assert not ragged_upload.pays(scratch, (3, 65_536, 128), torch.device("meta"))
 
 
 def test_pinning_is_bounded_and_happens_on_the_target_device(monkeypatch):
@@ -257,7 +257,7 @@ from lodestar_torch.batch import ragged_upload, route
 
 if not torch.cuda.is_available():
     route.usable_cuda_device = lambda device: torch.device("cpu", 0)
-    ragged_upload.pays = lambda job, shape, device: shape[1] > 1000
+    ragged_upload.pays = lambda scratch, shape, device: shape[1] > 1000
 small({"device": "cuda"})(["hello world"] * 32)
 small({"device": "cuda", "matcher": "cpu"})(["hello world " * 60] * 20_000)
 sys.exit("triton" in sys.modules)

@@ -177,7 +177,7 @@ def test_look_ups_between_characters_and_tokens(tok):
         {"is_split_into_words": True},
     ],
 )
-@pytest.mark.usefixtures("tiny_shares")
+@pytest.mark.usefixtures("tiny_chunks")
 def test_a_batch_shared_among_threads(where, keywords):
     rng = random.Random(2)
     columns = [[random_text(rng, rng.randrange(12)) for _ in range(30)] for _ in range(2)]

@@ -14,14 +14,14 @@ import torch
 from support import as_lists, in_a_forked_child, random_text, small
 
 import lodestar_torch as lt
+from lodestar_torch._jit import threads
+from lodestar_torch._jit.atomics import fetch_add, give_way, load_acquire
+from lodestar_torch._jit.calls import address_of
+from lodestar_torch._jit.compile import entry, kernel
+from lodestar_torch._jit.memory import Atomic, Int64s, Struct
+from lodestar_torch._jit.spans import subspan
+from lodestar_torch._jit.threads import WorkerPool, run_tasks, start_helpers
 from lodestar_torch.batch import pipeline
-from lodestar_torch.jit import threads
-from lodestar_torch.jit.atomics import fetch_add, give_way, observe
-from lodestar_torch.jit.calls import address_of
-from lodestar_torch.jit.compile import entry, kernel
-from lodestar_torch.jit.memory import Atomic, Int64s, Struct
-from lodestar_torch.jit.spans import part
-from lodestar_torch.jit.threads import Team, run_tasks, start_helpers
 from lodestar_torch.match import cpu
 
 TEXTS = [random_text(random.Random(i), i % 40) for i in range(200)]
@@ -29,80 +29,80 @@ TEXTS = [random_text(random.Random(i), i % 40) for i in range(200)]
 
 class Tally(Struct):
     runs: Int64s
-    members: Int64s
+    workers: Int64s
     meeting: int  # the first tasks wait until this many have started
     started: Atomic
-    failing_member: int
+    failing_worker: int
 
 
 @kernel
-def count_run(tally: Tally, task: int, member: int) -> None:
+def count_run(tally: Tally, task: int, worker: int) -> None:
     fetch_add(tally.started, 1)
     for _ in range(20_000_000):
-        if observe(tally.started) >= tally.meeting:
+        if load_acquire(tally.started) >= tally.meeting:
             break
         give_way()
-    fetch_add(part(tally.runs, task, task + 1), 1)
-    tally.members[task] = member
-    if member == tally.failing_member:
-        raise ValueError("this member fails")
+    fetch_add(subspan(tally.runs, task, task + 1), 1)
+    tally.workers[task] = worker
+    if worker == tally.failing_worker:
+        raise ValueError("this worker fails")
 
 
 @entry
-def count_runs(team: Team, tally: Tally) -> None:
-    run_tasks(team, address_of(count_run), address_of(tally), 0, len(tally.runs))
+def count_runs(pool: WorkerPool, tally: Tally) -> None:
+    run_tasks(pool, address_of(count_run), address_of(tally), 0, len(tally.runs))
 
 
 @entry
-def start(team: Team, _holds_the_gil: object) -> None:
-    start_helpers(team)
+def start(pool: WorkerPool, _holds_the_gil: object) -> None:
+    start_helpers(pool)
 
 
-def team_of(size):
-    team = threads.new_team()
-    team.size = size
-    start(team, None)
-    return team
+def pool_of(size):
+    pool = threads.new_pool()
+    pool.size = size
+    start(pool, None)
+    return pool
 
 
-def tally_of(team, count, meeting=0, failing_member=-1):
-    runs, members = np.zeros((2, count), np.int64)
+def tally_of(pool, count, meeting=0, failing_worker=-1):
+    runs, workers = np.zeros((2, count), np.int64)
     count_runs(
-        team, Tally(runs=runs, members=members, meeting=meeting, failing_member=failing_member)
+        pool, Tally(runs=runs, workers=workers, meeting=meeting, failing_worker=failing_worker)
     )
-    return runs.tolist(), members.tolist()
+    return runs.tolist(), workers.tolist()
 
 
-def wait_until_asleep(team):
+def wait_until_asleep(pool):
     deadline = time.monotonic() + 60
-    while any(helper.state != threads._ASLEEP for helper in team.helpers[: team.size - 1]):
+    while any(helper.state != threads._ASLEEP for helper in pool.helpers[: pool.size - 1]):
         assert time.monotonic() < deadline
         time.sleep(0.001)
 
 
 def test_helpers_wake_work_side_by_side_pass_on_errors_and_go_back_to_sleep():
-    wait_until_asleep(team := team_of(4))
-    assert tally_of(team, 4, meeting=4) == ([1] * 4, [0, 1, 2, 3])
-    with pytest.raises(ValueError, match="this member fails"):
-        tally_of(team, 4, meeting=4, failing_member=2)
-    assert tally_of(team, 4, meeting=4) == ([1] * 4, [0, 1, 2, 3])
-    wait_until_asleep(team)
+    wait_until_asleep(pool := pool_of(4))
+    assert tally_of(pool, 4, meeting=4) == ([1] * 4, [0, 1, 2, 3])
+    with pytest.raises(ValueError, match="this worker fails"):
+        tally_of(pool, 4, meeting=4, failing_worker=2)
+    assert tally_of(pool, 4, meeting=4) == ([1] * 4, [0, 1, 2, 3])
+    wait_until_asleep(pool)
 
 
 def test_each_task_runs_once_when_callers_compete_for_the_helpers():
     def wrong_results(seed):
-        rng, team = random.Random(seed), team_of(2 + seed)
+        rng, pool = random.Random(seed), pool_of(2 + seed)
         counts = [rng.randrange(1, 30) for _ in range(3000)]
-        return sum(tally_of(team, count)[0] != [1] * count for count in counts)
+        return sum(tally_of(pool, count)[0] != [1] * count for count in counts)
 
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(wrong_results, range(4))) == [0] * 4
+    with ThreadPoolExecutor(4) as executor:
+        assert list(executor.map(wrong_results, range(4))) == [0] * 4
 
 
 def test_the_caller_does_the_work_of_helpers_that_cannot_start(monkeypatch):
-    threadless = [threads._Helper(member=i, state=threads._IDLE) for i in (1, 2)]
+    threadless = [threads._Helper(worker=i, state=threads._IDLE) for i in (1, 2)]
     monkeypatch.setattr(threads, "_HELPERS", threadless)
-    assert tally_of(team_of(3), 9) == ([1] * 9, [0] * 9)
+    assert tally_of(pool_of(3), 9) == ([1] * 9, [0] * 9)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -117,8 +117,8 @@ def test_fork_while_another_thread_is_in_its_first_call(monkeypatch):
         return original()
 
     monkeypatch.setattr(cpu, "find_kernel", slowly)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(tok, "a")
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(tok, "a")
         assert entered.wait(60)
         child = multiprocessing.get_context("fork").Process(target=tok, args=["a"], daemon=True)
         child.start()
@@ -154,13 +154,13 @@ def test_no_method_hangs_in_a_child_after_torch_has_used_its_threads(tok):
 
 def test_how_many_threads_a_batch_gets(monkeypatch):
     tok, now = small(), [0]
-    monkeypatch.setattr("lodestar_torch.batch.job.perf_counter_ns", lambda: now[0])
+    monkeypatch.setattr("lodestar_torch.batch.scratch.perf_counter_ns", lambda: now[0])
 
     def threads_for(rows, microseconds_later, most=8):
         monkeypatch.setattr(torch, "get_num_threads", lambda: most)
         now[0] += 1000 * microseconds_later
         tok(["hello " * 30] * rows)
-        return tok._encoder.idle_jobs[-1].shares.team.size
+        return tok._encoder.idle_scratch[-1].chunks.pool.size
 
     assert threads_for(32, 1000) == 1
     assert threads_for(32, 20) == 2
@@ -170,7 +170,7 @@ def test_how_many_threads_a_batch_gets(monkeypatch):
     assert threads_for(2000, 20, most=1) == 1
 
 
-@pytest.mark.usefixtures("tiny_shares")
+@pytest.mark.usefixtures("tiny_chunks")
 def test_the_first_row_that_cannot_be_planned_is_the_one_named():
     seconds = ["a"] * 900
     seconds[611] = seconds[850] = "a " * 20
@@ -178,7 +178,7 @@ def test_the_first_row_that_cannot_be_planned_is_the_one_named():
         small()(["a b c"] * 900, seconds, max_length=12, truncation="only_first")
 
 
-@pytest.mark.usefixtures("tiny_shares")
+@pytest.mark.usefixtures("tiny_chunks")
 def test_threads_locate_a_long_list_and_name_its_first_bad_row(tok):
     texts, shared = TEXTS * 30, small()
     assert as_lists(shared(texts, texts[::-1], max_length=8)) == as_lists(
@@ -203,8 +203,8 @@ def test_eight_threads_with_different_options(either):
     def wrong_results(i):
         return sum(as_lists(either(TEXTS, **options[i])) != expected[i] for _ in range(30))
 
-    with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(wrong_results, range(8))) == [0] * 8
+    with ThreadPoolExecutor(8) as executor:
+        assert list(executor.map(wrong_results, range(8))) == [0] * 8
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -221,8 +221,8 @@ def test_fork_while_another_thread_tokenizes_and_changes_the_list(tok):
     def child():
         os._exit(tok.count_tokens(large).tolist() != expected)
 
-    with ThreadPoolExecutor(1) as pool:
-        churning = pool.submit(churn)
+    with ThreadPoolExecutor(1) as executor:
+        churning = executor.submit(churn)
         try:
             for _ in range(8):
                 assert tok.count_tokens(changing).tolist() == expected

@@ -119,7 +119,7 @@ def test_look_ups_on_the_result(both):
 def test_attributes_and_changes(both, tmp_path):
     assert isinstance(both[0], transformers.PreTrainedTokenizerBase)
 
-    def observe(tok):
+    def load_acquire(tok):
         return [
             tok.add_tokens(["newword", transformers.AddedToken("b.", single_word=True)]),
             tok.add_special_tokens({"pad_token": "<pad>", "extra_special_tokens": ["<e>"]}),
@@ -147,7 +147,7 @@ def test_attributes_and_changes(both, tmp_path):
             dict(tok(TEXTS, padding=True, truncation=True)),
         ]
 
-    assert observe(both[0]) == observe(both[1])
+    assert load_acquire(both[0]) == load_acquire(both[1])
     both[0].save_pretrained(tmp_path)
     for again in (
         transformers.AutoTokenizer.from_pretrained(tmp_path),

@@ -87,7 +87,7 @@ def test_several_programs_share_a_long_row(where, monkeypatch):
     assert small(where).encode_ragged(texts).ids.tolist() == [*rows[0], *rows[1]]
 
 
-@pytest.mark.usefixtures("tiny_shares")
+@pytest.mark.usefixtures("tiny_chunks")
 def test_text_that_grows_past_the_guessed_size(where):
     """A Hangul syllable becomes nine bytes, and a mark of punctuation a word of its own."""
     for texts in (["한" * 30] * 20, ["." * 200] * 9, ["a"]):

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple, Self, cast
 import numpy as np
 import torch
 
-from ..jit.memory import Int32s, Int64s, Ints
+from .._jit.memory import Int32s, Int64s, Ints
 from .forks import safe_after_fork
 from .layout import ABSENT
-from .piping import received, to_send
+from .worker_ipc import received, to_send
 
 
 class Ragged(NamedTuple):

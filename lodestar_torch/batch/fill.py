@@ -1,14 +1,14 @@
 """Writes planned rows into the output, on the CPU."""
 
-from ..jit.calls import address_of
-from ..jit.compile import entry, inline, kernel
-from ..jit.memory import Int32s, Int64s, Ints, Struct
-from ..jit.runs import copy_run, fill_run
-from ..jit.spans import items, part
-from ..jit.threads import run_tasks
+from .._jit.calls import address_of
+from .._jit.compile import entry, inline, kernel
+from .._jit.memory import Int32s, Int64s, Ints, Struct
+from .._jit.runs import copy_run, fill_run
+from .._jit.spans import items, subspan
+from .._jit.threads import run_tasks
+from .chunks import Chunks, chunk_count
 from .layout import FIRST_TEXT, PADDING, PER_TOKEN, SECOND_TEXT, TEMPLATE, Layout, template_size
 from .plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SAMPLE, SECOND_COUNT, SECOND_START
-from .shares import Shares, share_count
 
 RAGGED = -1  # as a width: no padding, each row straight after the last
 IDS, OFFSETS, WORD_IDS = range(3)  # where a column's per-token values come from
@@ -19,7 +19,7 @@ _ROWS_AT_ONCE = 8  # padded first and then written over, while they are in the L
 class Filling(Struct):
     """The arguments of `fill_columns`, for each thread to see."""
 
-    shares: Shares
+    chunks: Chunks
     values: int
     first: int
     count: int
@@ -33,7 +33,7 @@ def _write_text(
     value: int, padded: bool, source: Int32s, start: int, count: int, out: Ints, at: int
 ) -> None:
     if value <= PER_TOKEN:
-        copy_run(out, at, part(source, start, start + count), PER_TOKEN - value)
+        copy_run(out, at, subspan(source, start, start + count), PER_TOKEN - value)
     elif not padded:
         fill_run(out, at, count, value)
 
@@ -97,22 +97,22 @@ def _fill_column(
 
 @inline
 def _column_and_plane(filling: Filling, i: int) -> tuple[Int32s, Ints]:
-    layout, column = filling.shares.layout, filling.first + i
+    layout, column = filling.chunks.layout, filling.first + i
     cells, size = TEMPLATE + template_size(layout), len(filling.out) // filling.count
     return (
-        part(layout.columns, column * cells, (column + 1) * cells),
-        part(filling.out, i * size, (i + 1) * size),
+        subspan(layout.columns, column * cells, (column + 1) * cells),
+        subspan(filling.out, i * size, (i + 1) * size),
     )
 
 
 @kernel
-def _fill_share(filling: Filling, index: int, member: int) -> None:
-    layout, share, values = filling.shares.layout, filling.shares.each[index], filling.values
-    tokens, rows, width = share.tokens, items(share.plan.rows), filling.width
+def _fill_chunk(filling: Filling, index: int, worker: int) -> None:
+    layout, chunk, values = filling.chunks.layout, filling.chunks.each[index], filling.values
+    tokens, rows, width = chunk.tokens, items(chunk.plan.rows), filling.width
     source = items(
         tokens.ids if values == IDS else tokens.offsets if values == OFFSETS else tokens.word_ids
     )
-    at = share.first_position if width == RAGGED else share.first_row * width
+    at = chunk.first_position if width == RAGGED else chunk.first_row * width
     for i in range(filling.count):
         column, plane = _column_and_plane(filling, i)
         _fill_column(layout, rows, column, source, 1 + (values == OFFSETS), plane, at, width)
@@ -126,10 +126,10 @@ def fill_columns(
 
     If `out` has more rows than were planned, the rest become padding.
     """
-    shares, filling.values, filling.first = filling.shares, values, first
+    chunks, filling.values, filling.first = filling.chunks, values, first
     filling.count, filling.out, filling.width = count, out, width
-    run_tasks(shares.team, address_of(_fill_share), address_of(filling), 0, share_count(shares))
-    filled = shares.plan.count * width * (1 + (values == OFFSETS))
+    run_tasks(chunks.pool, address_of(_fill_chunk), address_of(filling), 0, chunk_count(chunks))
+    filled = chunks.plan.count * width * (1 + (values == OFFSETS))
     if width != RAGGED and count * filled < len(out):
         for i in range(count):
             column, plane = _column_and_plane(filling, i)
@@ -137,11 +137,11 @@ def fill_columns(
 
 
 @kernel
-def _fill_share_bounds(filling: Filling, index: int, member: int) -> None:
-    share, template = filling.shares.each[index], template_size(filling.shares.layout)
-    rows, end = items(share.plan.rows), share.first_position
-    bounds = part(filling.bounds, share.first_row + 1, len(filling.bounds))
-    for r in range(share.plan.count):
+def _fill_chunk_bounds(filling: Filling, index: int, worker: int) -> None:
+    chunk, template = filling.chunks.each[index], template_size(filling.chunks.layout)
+    rows, end = items(chunk.plan.rows), chunk.first_position
+    bounds = subspan(filling.bounds, chunk.first_row + 1, len(filling.bounds))
+    for r in range(chunk.plan.count):
         end += template + rows[r * ROW_CELLS + FIRST_COUNT] + rows[r * ROW_CELLS + SECOND_COUNT]
         bounds[r] = end
 
@@ -149,14 +149,14 @@ def _fill_share_bounds(filling: Filling, index: int, member: int) -> None:
 @entry
 def fill_bounds(filling: Filling, bounds: Int64s) -> None:
     """Writes where each row starts and ends when rows are not padded."""
-    shares, filling.bounds, bounds[0] = filling.shares, bounds, 0
-    task = address_of(_fill_share_bounds)
-    run_tasks(shares.team, task, address_of(filling), 0, share_count(shares))
+    chunks, filling.bounds, bounds[0] = filling.chunks, bounds, 0
+    task = address_of(_fill_chunk_bounds)
+    run_tasks(chunks.pool, task, address_of(filling), 0, chunk_count(chunks))
 
 
 @entry
-def fill_samples(shares: Shares, samples: Int64s) -> None:
-    for index in range(share_count(shares)):
-        share = shares.each[index]
-        for r in range(share.plan.count):
-            samples[share.first_row + r] = items(share.plan.rows)[r * ROW_CELLS + SAMPLE]
+def fill_samples(chunks: Chunks, samples: Int64s) -> None:
+    for index in range(chunk_count(chunks)):
+        chunk = chunks.each[index]
+        for r in range(chunk.plan.count):
+            samples[chunk.first_row + r] = items(chunk.plan.rows)[r * ROW_CELLS + SAMPLE]

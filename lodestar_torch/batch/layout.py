@@ -6,8 +6,8 @@ text and over the second, and its value at each of the template's tokens.
 
 from collections.abc import Sequence
 
-from ..jit.compile import inline
-from ..jit.memory import Int32s, Struct
+from .._jit.compile import inline
+from .._jit.memory import Int32s, Struct
 from ..vocab.template import Frame
 
 LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND = range(3)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..jit.compile import entry, inline
-from ..jit.cpython import append_list, append_repeated, list_items, put_item, put_number
-from ..jit.memory import Int32s, Int64s
-from ..jit.spans import part
+from .._jit.compile import entry, inline
+from .._jit.cpython import append_list, append_repeated, list_items, put_item, put_number
+from .._jit.memory import Int32s, Int64s
+from .._jit.spans import subspan
 from . import output
 from .batch import Alignment
 from .fill import IDS, RAGGED, fill_columns
-from .job import Job
+from .scratch import CallScratch
 
 # Lists share these objects, since making and freeing an int for each token costs far more.
 _NUMBERS = list(range(1 << 15))
@@ -43,7 +43,7 @@ def _append_columns(
     size = bounds[len(bounds) - 1]
     for r in range(len(bounds) - 1):
         for c in range(len(list_items(lists))):
-            values = part(columns, c * size + bounds[r], c * size + bounds[r + 1])
+            values = subspan(columns, c * size + bounds[r], c * size + bounds[r + 1])
             _append_row(values, numbers, flags, list_items(lists)[c])
 
 
@@ -52,26 +52,31 @@ def _append_one(values: Int32s, numbers: object, flags: object, rows: object) ->
     _append_row(values, numbers, flags, rows)
 
 
-def ids_as_list(job: Job) -> list[int]:
-    """Of a job that has one row, and asks for int32."""
-    ids = output.ragged_ids(job)
-    job.release()
+def ids_as_list(scratch: CallScratch) -> list[int]:
+    """Returns the ids of a call that has one row and asks for int32, and releases its scratch."""
+    ids = output.ragged_ids(scratch)
+    scratch.release()
     rows: list[list[int]] = []
     _append_one(ids, _NUMBERS, _FLAGS, rows)
     return rows[0]
 
 
-def flat_columns(job: Job) -> tuple[Int32s, Int64s, Alignment | None]:
+def flat_columns(scratch: CallScratch) -> tuple[Int32s, Int64s, Alignment | None]:
     """Each output with its rows end to end, and the rows' bounds and alignment."""
-    request, bounds, width, size = job.request, output.row_bounds(job), RAGGED, job.total
+    request, bounds, width, size = (
+        scratch.request,
+        output.row_bounds(scratch),
+        RAGGED,
+        scratch.total,
+    )
     unpadded = bounds
     if request.pads:
-        width = output.width_of(job)
-        bounds, size = np.arange(job.rows + 1) * width, job.rows * width
+        width = output.width_of(scratch)
+        bounds, size = np.arange(scratch.rows + 1) * width, scratch.rows * width
     columns = np.empty((len(request.names), size), _INT32)
-    fill_columns(job.filling, IDS, 0, len(columns), columns, width)
-    alignment = output.align(job, columns.shape[1:], width) if request.aligned else None
-    job.release()
+    fill_columns(scratch.filling, IDS, 0, len(columns), columns, width)
+    alignment = output.align(scratch, columns.shape[1:], width) if request.aligned else None
+    scratch.release()
 
     fixed_width = request.least_width + -request.least_width % request.multiple
     if 0 < fixed_width < width:  # unlike a tensor's, these rows need not grow with an uncut one
@@ -84,10 +89,10 @@ def flat_columns(job: Job) -> tuple[Int32s, Int64s, Alignment | None]:
     return columns, bounds, alignment
 
 
-def as_lists(job: Job) -> dict[str, list[Any]]:
-    request = job.request
-    samples = output.row_samples(job) if request.overflow else None
-    columns, bounds, alignment = flat_columns(job)
+def as_lists(scratch: CallScratch) -> dict[str, list[Any]]:
+    request = scratch.request
+    samples = output.row_samples(scratch) if request.overflow else None
+    columns, bounds, alignment = flat_columns(scratch)
     lists: dict[str, list[Any]] = {name: [] for name in request.names}
     _append_columns(columns, bounds, _NUMBERS, _FLAGS, list(lists.values()))
     if alignment is not None:

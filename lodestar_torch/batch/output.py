@@ -5,27 +5,29 @@ import warnings
 import numpy as np
 import torch
 
-from ..jit.memory import Int64s, Ints
+from .._jit.memory import Int64s, Ints
 from . import ragged_upload
 from .batch import Alignment, Batch, Ragged
 from .devices import CPU, explaining_memory, host_tensor, upload
 from .fill import IDS, OFFSETS, RAGGED, WORD_IDS, fill_bounds, fill_columns, fill_samples
-from .job import Job
 from .pipeline import too_many_positions
+from .scratch import CallScratch
 
 _LAZY_POSITIONS = 1 << 22
 _CALLERS_LINE = 5  # width_of, padded, the tokenizer's `_batch` and `__call__`, then the caller
 _INT64 = np.dtype(np.int64)
 
 
-def width_of(job: Job) -> int:
+def width_of(scratch: CallScratch) -> int:
     """The output's width, once that is known to be allowed."""
-    request, longest = job.request, job.longest
+    request, longest = scratch.request, scratch.longest
     width = longest if longest > request.least_width else request.least_width
     width += -width % request.multiple
-    if job.rows * width > request.max_positions:
-        raise too_many_positions(request, job.rows, width, job.first_row + job.shares.plan.sample)
-    if not request.pads and job.shares.plan.shortest < longest:
+    if scratch.rows * width > request.max_positions:
+        raise too_many_positions(
+            request, scratch.rows, width, scratch.first_row + scratch.chunks.plan.sample
+        )
+    if not request.pads and scratch.chunks.plan.shortest < longest:
         raise ValueError(
             "the rows differ in length, so without padding they make no tensor; leave padding on, "
             "or use encode_ragged()"
@@ -48,108 +50,112 @@ def deliver(array: Ints, device: torch.device) -> torch.Tensor:
         return upload(host_tensor(array.shape, tensor.dtype, device).copy_(tensor), device)
 
 
-def planes_for(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -> torch.Tensor:
+def planes_for(
+    scratch: CallScratch, shape: tuple[int, ...], width: int, device: torch.device
+) -> torch.Tensor:
     """The first `shape[0]` columns as one tensor, either on `device` or ready to be copied there.
 
-    If the shape has more rows than the job, the rest are padding.
+    If the shape has more rows than were planned, the rest are padding.
     """
-    if job.device_ids is not None:
+    if scratch.device_ids is not None:
         from . import triton_fill
 
-        return triton_fill.planes(job, job.device_ids, shape, width)
-    if ragged_upload.pays(job, shape, device):
-        return ragged_upload.planes(job, shape, width, device)
-    out = host_tensor(shape, job.request.dtype, device)
-    fill_columns(job.filling, IDS, 0, shape[0], out.numpy(), width)
+        return triton_fill.planes(scratch, scratch.device_ids, shape, width)
+    if ragged_upload.pays(scratch, shape, device):
+        return ragged_upload.planes(scratch, shape, width, device)
+    out = host_tensor(shape, scratch.request.dtype, device)
+    fill_columns(scratch.filling, IDS, 0, shape[0], out.numpy(), width)
     return out
 
 
-def planes(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -> torch.Tensor:
+def planes(
+    scratch: CallScratch, shape: tuple[int, ...], width: int, device: torch.device
+) -> torch.Tensor:
     """Like `planes_for`, but always on the device."""
     with explaining_memory(device):
-        return upload(planes_for(job, shape, width, device), device)
+        return upload(planes_for(scratch, shape, width, device), device)
 
 
-def _on_cpu(job: Job, shape: tuple[int, ...], width: int) -> Ints:
+def _on_cpu(scratch: CallScratch, shape: tuple[int, ...], width: int) -> Ints:
     """Like `planes`, as an array, which is quicker to make and to slice."""
-    if job.device_ids is not None:
-        return planes(job, shape, width, job.device_ids.device).cpu().numpy()
-    request, count = job.request, shape[0]
+    if scratch.device_ids is not None:
+        return planes(scratch, shape, width, scratch.device_ids.device).cpu().numpy()
+    request, count = scratch.request, shape[0]
     if shape[1] * width > _LAZY_POSITIONS and request.ends_in_zeros:
         # Most of a huge batch's cost is the system's, in supplying pages: zeros can do without.
         array = np.zeros(shape, request.numpy_dtype)
-        fill_columns(job.filling, IDS, 0, count - 1, array[:-1], width)
+        fill_columns(scratch.filling, IDS, 0, count - 1, array[:-1], width)
         return array
     array = np.empty(shape, request.numpy_dtype)
-    fill_columns(job.filling, IDS, 0, count, array, width)
+    fill_columns(scratch.filling, IDS, 0, count, array, width)
     return array
 
 
-def align(job: Job, shape: tuple[int, ...], width: int) -> Alignment:
-    request = job.request
+def align(scratch: CallScratch, shape: tuple[int, ...], width: int) -> Alignment:
+    request = scratch.request
     offsets, first = np.empty((*shape, 2), request.numpy_dtype), len(request.names)
     ids = np.empty((2, *shape), np.int32)
-    fill_columns(job.filling, OFFSETS, first, 1, offsets, width)
-    fill_columns(job.filling, WORD_IDS, first + 1, 2, ids, width)
+    fill_columns(scratch.filling, OFFSETS, first, 1, offsets, width)
+    fill_columns(scratch.filling, WORD_IDS, first + 1, 2, ids, width)
     return Alignment(offsets, ids[0], ids[1])
 
 
-def row_bounds(job: Job) -> Int64s:
+def row_bounds(scratch: CallScratch) -> Int64s:
     """Of the rows laid end to end without padding."""
-    fill_bounds(job.filling, bounds := np.empty(job.rows + 1, _INT64))
+    fill_bounds(scratch.filling, bounds := np.empty(scratch.rows + 1, _INT64))
     return bounds
 
 
-def row_samples(job: Job) -> Int64s:
-    fill_samples(job.shares, samples := np.empty(job.rows, _INT64))
+def row_samples(scratch: CallScratch) -> Int64s:
+    fill_samples(scratch.chunks, samples := np.empty(scratch.rows, _INT64))
     return samples
 
 
-def padded(job: Job, device: torch.device, one_storage: bool = False) -> Batch:
-    request, rows, width = job.request, job.rows, width_of(job)
+def padded(scratch: CallScratch, device: torch.device, one_storage: bool = False) -> Batch:
+    request, rows, width = scratch.request, scratch.rows, width_of(scratch)
     shape, batch = (len(request.names), rows, width), Batch()
     if device is CPU:
-        array = _on_cpu(job, shape, width)
+        array = _on_cpu(scratch, shape, width)
         if one_storage:
             batch.hold_planes(request.names, torch.from_numpy(array))
         else:
             for i, name in enumerate(request.names):
                 batch[name] = torch.from_numpy(array[i])
     else:
-        batch.hold_planes(request.names, planes(job, shape, width, device))
+        batch.hold_planes(request.names, planes(scratch, shape, width, device))
     if request.aligned:
-        batch.alignment = alignment = align(job, (rows, width), width)
+        batch.alignment = alignment = align(scratch, (rows, width), width)
         if request.keywords.return_offsets_mapping:
             batch["offset_mapping"] = deliver(alignment.offsets, device)
     if request.overflow:
-        batch._samples = samples = row_samples(job)
+        batch._samples = samples = row_samples(scratch)
         batch["overflow_to_sample_mapping"] = deliver(samples.astype(request.numpy_dtype), device)
-    return finished(batch, job)
+    return finished(batch, scratch)
 
 
-def finished(batch: Batch, job: Job) -> Batch:
-    """Records which matcher made a batch, and releases its job."""
-    if job.device_ids is not None:
+def finished(batch: Batch, scratch: CallScratch) -> Batch:
+    """Records which matcher made a batch, and releases its scratch."""
+    if scratch.device_ids is not None:
         batch.matcher = "triton"
-    job.release()
+    scratch.release()
     return batch
 
 
-def ragged_ids(job: Job) -> Ints:
-    return _on_cpu(job, (1, job.total), RAGGED)[0]
+def ragged_ids(scratch: CallScratch) -> Ints:
+    return _on_cpu(scratch, (1, scratch.total), RAGGED)[0]
 
 
-def ragged(job: Job, device: torch.device) -> Ragged:
-    bounds = row_bounds(job)
+def ragged(scratch: CallScratch, device: torch.device) -> Ragged:
+    bounds = row_bounds(scratch)
     if device is CPU:
-        ids = torch.from_numpy(ragged_ids(job))
+        ids = torch.from_numpy(ragged_ids(scratch))
     else:
-        ids = planes(job, (1, job.total), RAGGED, device)[0]
-    job.release()
+        ids = planes(scratch, (1, scratch.total), RAGGED, device)[0]
+    scratch.release()
     return Ragged(ids, deliver(bounds, device))
 
 
-def counts(job: Job) -> Int64s:
-    bounds = row_bounds(job)
-    job.release()
+def counts(scratch: CallScratch) -> Int64s:
+    bounds = row_bounds(scratch)
+    scratch.release()
     return bounds[1:] - bounds[:-1]

@@ -6,22 +6,22 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from ..text.inputs import Inputs
-from ..text.parcel import Parcel
 from ..text.words import PackedWords
+from ..text.words_buffer import WordsBuffer
 from . import plan
-from .devices import CPU
-from .job import Encoder, Job, WordEncoder
-from .request import Request
-from .shares import (
+from .chunks import (
     UNFINISHED,
     UNPREPARED,
-    Share,
+    Chunk,
     encode_some,
     find_strings,
     read_and_cut,
-    take_as_one_share,
+    take_as_one_chunk,
     take_word_bounds,
 )
+from .devices import CPU
+from .request import Request
+from .scratch import CallScratch, Encoder, WordEncoder
 
 
 class Route(NamedTuple):
@@ -29,115 +29,121 @@ class Route(NamedTuple):
 
     device: torch.device
     # It is asked once the texts have been located. Without it, the CPU matches them.
-    takes_triton: Callable[[Job, torch.device], bool] | None = None
+    takes_triton: Callable[[CallScratch, torch.device], bool] | None = None
 
 
 ON_CPU = Route(CPU)
 
 
 def always_triton(device: torch.device) -> Route:
-    return Route(device, lambda job, device: True)
+    return Route(device, lambda scratch, device: True)
 
 
-def _borrow(encoder: Encoder, inputs: Inputs, request: Request) -> Job:
+def _borrow(encoder: Encoder, inputs: Inputs, request: Request) -> CallScratch:
     if request.forget:
         request.forget()
     rows = inputs.rows
     if rows * request.least_width > request.max_positions:
         raise too_many_positions(request, rows, request.least_width, None)
     try:
-        job = encoder.idle_jobs.pop()
+        scratch = encoder.idle_scratch.pop()
     except IndexError:
-        job = Job(encoder)
-    job.encoder, job.request, job.first_row = encoder, request, inputs.first_row
+        scratch = CallScratch(encoder)
+    scratch.encoder, scratch.request, scratch.first_row = encoder, request, inputs.first_row
     if inputs.word_bounds is not None:
-        take_word_bounds(job.shares, inputs.word_bounds)
-    return job
+        take_word_bounds(scratch.chunks, inputs.word_bounds)
+    return scratch
 
 
-def _read(encoder: Encoder, inputs: Inputs, request: Request, threads: int) -> Job:
-    job = _borrow(encoder, inputs, request)
-    job.size = size = read_and_cut(
-        job.shares, request.layout, inputs.strings, inputs.rows, threads, job.idle_time()
+def _read(encoder: Encoder, inputs: Inputs, request: Request, threads: int) -> CallScratch:
+    scratch = _borrow(encoder, inputs, request)
+    scratch.size = size = read_and_cut(
+        scratch.chunks, request.layout, inputs.strings, inputs.rows, threads, scratch.idle_time()
     )
     if size < 0:
         inputs.refuse(~size)
-    return job
+    return scratch
 
 
-def _encode(job: Job, kernel: int) -> Job:
+def _encode(scratch: CallScratch, kernel: int) -> CallScratch:
     while True:
-        outcome, job.rows, job.longest, job.total = encode_some(job.shares, kernel)
+        outcome, scratch.rows, scratch.longest, scratch.total = encode_some(scratch.chunks, kernel)
         if outcome == plan.PLANNED:
-            return job
+            return scratch
         if outcome == UNPREPARED:
-            job.make_shares()
+            scratch.make_chunks()
             if kernel:
-                job.make_workspaces(job.shares.team.size)
+                scratch.make_workspaces(scratch.chunks.pool.size)
         elif outcome != UNFINISHED:
-            _refuse(job, outcome)
+            _refuse(scratch, outcome)
 
 
 def _packed_in_python(
-    encoder: WordEncoder, job: Job, inputs: Inputs
-) -> Iterator[tuple[Share, PackedWords]]:
-    job.make_shares()
-    for index, share in enumerate(job.shares.each[: job.shares.cuts.size - 1]):
-        first, last = find_strings(job.shares, index)
-        yield share, encoder.stage.pack(inputs.strings, job.shares.texts, first, last)
+    encoder: WordEncoder, scratch: CallScratch, inputs: Inputs
+) -> Iterator[tuple[Chunk, PackedWords]]:
+    scratch.make_chunks()
+    for index, chunk in enumerate(scratch.chunks.each[: scratch.chunks.cuts.size - 1]):
+        first, last = find_strings(scratch.chunks, index)
+        yield chunk, encoder.stage.pack(inputs.strings, scratch.chunks.texts, first, last)
 
 
 def _match_with_triton(
-    encoder: WordEncoder, job: Job, inputs: Inputs, is_packed: bool, device: torch.device
-) -> Job:
+    encoder: WordEncoder,
+    scratch: CallScratch,
+    inputs: Inputs,
+    is_packed: bool,
+    device: torch.device,
+) -> CallScratch:
     from . import triton_match  # Importing Triton takes time, and only this route needs it.
 
-    triton_match.match(encoder, job, inputs, is_packed, device)
-    return _encode(job, 0)
+    triton_match.match(encoder, scratch, inputs, is_packed, device)
+    return _encode(scratch, 0)
 
 
-def encode(encoder: Any, inputs: Inputs, request: Request, route: Route = ON_CPU) -> Job:
+def encode(encoder: Any, inputs: Inputs, request: Request, route: Route = ON_CPU) -> CallScratch:
     """Reads, matches and plans a batch. The Triton route leaves `inputs` without its strings."""
-    job, kernel = _read(encoder, inputs, request, torch.get_num_threads()), encoder.kernel
-    if route.takes_triton and route.takes_triton(job, route.device):
-        job.make_shares()
+    scratch, kernel = _read(encoder, inputs, request, torch.get_num_threads()), encoder.kernel
+    if route.takes_triton and route.takes_triton(scratch, route.device):
+        scratch.make_chunks()
         if not kernel:
-            for share, words in _packed_in_python(encoder, job, inputs):
-                words.as_words(share.words)
-        return _match_with_triton(encoder, job, inputs, not kernel, route.device)
+            for chunk, words in _packed_in_python(encoder, scratch, inputs):
+                words.as_words(chunk.words)
+        return _match_with_triton(encoder, scratch, inputs, not kernel, route.device)
     if not kernel:
-        for share, words in _packed_in_python(encoder, job, inputs):
-            encoder.match_on_cpu(job.make_workspaces(1)[0], words, share.tokens)
-    return _encode(job, kernel)
+        for chunk, words in _packed_in_python(encoder, scratch, inputs):
+            encoder.match_on_cpu(scratch.make_workspaces(1)[0], words, chunk.tokens)
+    return _encode(scratch, kernel)
 
 
-def pack_words(encoder: WordEncoder, inputs: Inputs, request: Request) -> Parcel:
+def pack_words(encoder: WordEncoder, inputs: Inputs, request: Request) -> WordsBuffer:
     """Normalizes and splits a batch that another process will match."""
-    job = _read(encoder, inputs, request, threads=1)
-    strings, buffers = inputs.strings, job.shares.each[0].words
-    parcel = Parcel.of(encoder.stage.pack(strings, job.shares.texts, 0, len(strings), buffers))
-    job.release()
-    return parcel
+    scratch = _read(encoder, inputs, request, threads=1)
+    strings, buffers = inputs.strings, scratch.chunks.each[0].words
+    packed = WordsBuffer.of(
+        encoder.stage.pack(strings, scratch.chunks.texts, 0, len(strings), buffers)
+    )
+    scratch.release()
+    return packed
 
 
-def match_parcel(
-    encoder: WordEncoder, parcel: Parcel, inputs: Inputs, request: Request, route: Route
-) -> Job:
+def match_packed_words(
+    encoder: WordEncoder, packed: WordsBuffer, inputs: Inputs, request: Request, route: Route
+) -> CallScratch:
     """Matches and plans what `pack_words` gave. Of `inputs`, only the shape is used."""
-    job, words = _borrow(encoder, inputs, request), parcel.words()
-    take_as_one_share(job.shares, request.layout, inputs.rows)
-    job.size = job.shares.text_size = len(words.text)
-    share = job.shares.each[0]
-    if route.takes_triton and route.takes_triton(job, route.device):
-        words.as_words(share.words)
-        return _match_with_triton(encoder, job, inputs, True, route.device)
-    encoder.match_on_cpu(job.make_workspaces(1)[0], words, share.tokens)
-    return _encode(job, 0)
+    scratch, words = _borrow(encoder, inputs, request), packed.words()
+    take_as_one_chunk(scratch.chunks, request.layout, inputs.rows)
+    scratch.size = scratch.chunks.text_size = len(words.text)
+    chunk = scratch.chunks.each[0]
+    if route.takes_triton and route.takes_triton(scratch, route.device):
+        words.as_words(chunk.words)
+        return _match_with_triton(encoder, scratch, inputs, True, route.device)
+    encoder.match_on_cpu(scratch.make_workspaces(1)[0], words, chunk.tokens)
+    return _encode(scratch, 0)
 
 
-def _refuse(job: Job, outcome: int) -> NoReturn:
-    request, keywords = job.request, job.request.keywords
-    row, window = job.first_row + job.shares.plan.sample, job.shares.plan.window
+def _refuse(scratch: CallScratch, outcome: int) -> NoReturn:
+    request, keywords = scratch.request, scratch.request.keywords
+    row, window = scratch.first_row + scratch.chunks.plan.sample, scratch.chunks.plan.window
     if outcome == plan.TOO_SHORT:
         raise ValueError(
             f"row {row}: the text that truncation={keywords.truncation!r} may cut is too short to "
@@ -149,7 +155,7 @@ def _refuse(job: Job, outcome: int) -> NoReturn:
             f"row {row}: stride={keywords.stride} must be below the window, "
             f"which is {window} tokens here"
         )
-    raise too_many_positions(request, job.rows, job.longest, row)
+    raise too_many_positions(request, scratch.rows, scratch.longest, row)
 
 
 def too_many_positions(

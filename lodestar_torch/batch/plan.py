@@ -6,9 +6,9 @@ tokens `abcdefgh` are planned as `abcd defg gh`, or from the left as `efgh bcde 
 
 import numpy as np
 
-from ..jit.compile import inline, kernel
-from ..jit.memory import Buffer, Struct
-from ..jit.spans import append, clear, items
+from .._jit.compile import inline, kernel
+from .._jit.memory import Buffer, Struct
+from .._jit.spans import append, clear, items
 from ..match.tokens import Tokens
 from .layout import LONGEST_FIRST, ONLY_FIRST, Layout, template_size
 

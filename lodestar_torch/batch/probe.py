@@ -42,13 +42,13 @@ def _outputs(encoder: WordPieceEncoder, route: Route) -> Iterator[torch.Tensor]:
     ]
     for seconds, keywords in calls:
         inputs = gather(_TEXTS, seconds)
-        job = encode(encoder, inputs, request := request_for(inputs.shape, **keywords), route)
-        yield torch.from_numpy(output.row_bounds(job))
+        scratch = encode(encoder, inputs, request := request_for(inputs.shape, **keywords), route)
+        yield torch.from_numpy(output.row_bounds(scratch))
         if request.pads:
-            shape = len(request.names), job.rows + _SPARE_ROWS, job.longest
-            yield output.planes(job, shape, job.longest, route.device).cpu()
+            shape = len(request.names), scratch.rows + _SPARE_ROWS, scratch.longest
+            yield output.planes(scratch, shape, scratch.longest, route.device).cpu()
         else:
-            yield output.planes(job, (1, job.total), RAGGED, route.device).cpu()
+            yield output.planes(scratch, (1, scratch.total), RAGGED, route.device).cpu()
 
 
 def _check_version(device: torch.device) -> None:

@@ -18,20 +18,22 @@ import math
 import numpy as np
 import torch
 
-from ..jit.memory import Int64s, Ints
+from .._jit.memory import Int64s, Ints
 from .devices import host_tensor, upload
 from .fill import IDS, RAGGED, fill_bounds, fill_columns
-from .job import Job
 from .layout import FIRST_TEXT, PADDING, PER_TOKEN, TEMPLATE
+from .scratch import CallScratch
 
 LEAST_BYTES = 1 << 22  # A smaller output arrives sooner as it is, without the launches.
 
 _KEPT_TABLES = 16
 
 
-def pays(job: Job, shape: tuple[int, ...], device: torch.device) -> bool:
+def pays(scratch: CallScratch, shape: tuple[int, ...], device: torch.device) -> bool:
     """Whether an output of this shape should take this way to its device."""
-    return math.prod(shape) * job.request.dtype.itemsize >= LEAST_BYTES and device.type == "cuda"
+    return (
+        math.prod(shape) * scratch.request.dtype.itemsize >= LEAST_BYTES and device.type == "cuda"
+    )
 
 
 @functools.lru_cache(_KEPT_TABLES)
@@ -54,9 +56,11 @@ def _table(
     return torch.from_numpy(np.stack(list(map(values, columns)))).to(device, dtype)
 
 
-def planes(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -> torch.Tensor:
+def planes(
+    scratch: CallScratch, shape: tuple[int, ...], width: int, device: torch.device
+) -> torch.Tensor:
     """The first `shape[0]` columns, as one tensor on the device. Nothing waits for it."""
-    request, total = job.request, job.total
+    request, total = scratch.request, scratch.total
     is_narrow = max(request.columns[-1]) < 1 << 16
     rows, margin = (0, 0) if width == RAGGED else (shape[1], width)
 
@@ -67,12 +71,12 @@ def planes(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -
     host = host_tensor((sum(sizes),), torch.int64, device)
     array = host.numpy()
     codes: Ints = array[len(array) - code_cells :].view(np.int16 if is_narrow else np.int32)
-    fill_columns(job.filling, IDS, len(request.columns) - 1, 1, codes[margin:], RAGGED)
+    fill_columns(scratch.filling, IDS, len(request.columns) - 1, 1, codes[margin:], RAGGED)
     if width != RAGGED:
-        _describe_rows(job, array[:rows], array[rows : 2 * rows], array[2 * rows :][:width])
+        _describe_rows(scratch, array[:rows], array[rows : 2 * rows], array[2 * rows :][:width])
 
     columns, texts_per_row = request.columns[: shape[0]], request.layout.texts_per_row
-    table = _table(columns, job.encoder.id_count, texts_per_row, request.dtype, device)
+    table = _table(columns, scratch.encoder.id_count, texts_per_row, request.dtype, device)
     if table.is_cuda:  # The cache may drop the table while this stream still reads it.
         table.record_stream(torch.cuda.current_stream(device))
     starts, lengths, positions, cells = upload(host, device).split_with_sizes(sizes)
@@ -84,12 +88,14 @@ def planes(job: Job, shape: tuple[int, ...], width: int, device: torch.device) -
     return table.index_select(1, windows.view(-1)).view(shape)
 
 
-def _describe_rows(job: Job, starts: Int64s, lengths: Int64s, positions: Int64s) -> None:
+def _describe_rows(
+    scratch: CallScratch, starts: Int64s, lengths: Int64s, positions: Int64s
+) -> None:
     """Says where each row's window on the codes starts, and which part of it is the row's own."""
-    width, bounds = len(positions), np.full(len(starts) + 1, job.total)
-    fill_bounds(job.filling, bounds)
+    width, bounds = len(positions), np.full(len(starts) + 1, scratch.total)
+    fill_bounds(scratch.filling, bounds)
     np.subtract(bounds[1:], bounds[:-1], out=lengths)
-    if job.request.layout.pad_left:
+    if scratch.request.layout.pad_left:
         starts[:], positions[::-1] = bounds[1:], np.arange(width)
     else:
         np.add(bounds[:-1], width, out=starts)

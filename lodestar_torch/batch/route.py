@@ -8,9 +8,9 @@ from typing import Literal, get_args
 import torch
 
 from .devices import CPU, usable_cuda_device
-from .job import Job
 from .pipeline import Route, always_triton
 from .probe import triton_failure
+from .scratch import CallScratch
 
 Matcher = Literal["auto", "cpu", "triton"]
 
@@ -43,13 +43,17 @@ def choose_route(matcher: Matcher, device: torch.device) -> Route:
     return always_triton(device)
 
 
-def _is_worth_triton(job: Job, device: torch.device) -> bool:
-    """Offsets are worked out on the CPU, which would have to fetch the ids back for them."""
+def _is_worth_triton(scratch: CallScratch, device: torch.device) -> bool:
+    """Whether `auto` should match a batch on CUDA.
+
+    It is no use for offsets, which need the ids back on the CPU. Nor is it for an encoder without a
+    kernel, whose steps in Python take far longer than any matcher.
+    """
     return (
-        job.shares.text_size >= TRITON_BYTES_PER_THREAD * job.shares.team.size
-        and job.size <= _MOST_AUTO_CHARS
-        and not job.request.aligned
-        and job.encoder.kernel != 0  # Python's own steps would take far longer than any matcher.
+        scratch.chunks.text_size >= TRITON_BYTES_PER_THREAD * scratch.chunks.pool.size
+        and scratch.size <= _MOST_AUTO_CHARS
+        and not scratch.request.aligned
+        and bool(scratch.encoder.kernel)
         and _is_trusted(device)
     )
 

@@ -8,7 +8,7 @@ from . import layout as columns
 from . import staging
 from .devices import host_tensor, upload, using
 from .fill import RAGGED
-from .job import Job
+from .scratch import CallScratch
 
 BLOCK, WARPS = 128, 2
 
@@ -92,28 +92,32 @@ def fill_rows(
         done += tl.num_programs(1) * BLOCK
 
 
-def planes(job: Job, ids: torch.Tensor, shape: tuple[int, ...], width: int) -> torch.Tensor:
+def planes(
+    scratch: CallScratch, ids: torch.Tensor, shape: tuple[int, ...], width: int
+) -> torch.Tensor:
     """The first `shape[0]` columns, as one tensor on the ids' device.
 
     This runs on the caller's stream and waits for nothing, since the ids are already complete.
     """
-    layout, device, is_ragged = job.request.layout, ids.device, width == RAGGED
-    out = torch.empty(shape, dtype=job.request.dtype, device=device)
+    layout, device, is_ragged = scratch.request.layout, ids.device, width == RAGGED
+    out = torch.empty(shape, dtype=scratch.request.dtype, device=device)
     if not out.numel():
         return out
     cells = staging.CELLS_PER_TEXT * layout.texts_per_row + is_ragged
-    table = host_tensor((job.rows * cells + layout.columns.size,), torch.int32, device)
-    staging.write_rows(job.staging, table.numpy(), cells)
+    table = host_tensor((scratch.rows * cells + layout.columns.size,), torch.int32, device)
+    staging.write_rows(scratch.staging, table.numpy(), cells)
 
     block = BLOCK if isinstance(fill_rows, triton.runtime.JITFunction) else _INTERPRETED_BLOCK
-    rows = job.rows if is_ragged else shape[1]
-    parts = min(-(-max(width, job.longest) // (_LEAST_TURNS * block)), -(-_ENOUGH_PROGRAMS // rows))
+    rows = scratch.rows if is_ragged else shape[1]
+    parts = min(
+        -(-max(width, scratch.longest) // (_LEAST_TURNS * block)), -(-_ENOUGH_PROGRAMS // rows)
+    )
     with using(device):
         fill_rows[rows, parts](
             upload(table, device),
             ids,
             out,
-            job.rows,
+            scratch.rows,
             cells,
             shape[0],
             out.stride(0),

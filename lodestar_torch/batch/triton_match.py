@@ -1,4 +1,4 @@
-"""Matches a job's words on a device: one upload, two launches, and one wait for the counts."""
+"""Matches a call's words on a device: one upload, two launches, and one wait for the counts."""
 
 import numpy as np
 import torch
@@ -6,7 +6,7 @@ import torch
 from ..match import cuda
 from ..text.inputs import Inputs
 from .devices import SideStream, explaining_memory, host_tensor, upload
-from .job import Job, WordEncoder
+from .scratch import CallScratch, WordEncoder
 from .staging import take_reported, write_stream
 
 _LEAST_ROOM = 125  # In percent of the text. English needs about 105.
@@ -15,10 +15,10 @@ _NO_IDS = np.empty(0, np.int32)
 
 
 def _stream_of(
-    encoder: WordEncoder, job: Job, strings: int, is_packed: bool, device: torch.device
+    encoder: WordEncoder, scratch: CallScratch, strings: int, is_packed: bool, device: torch.device
 ) -> tuple[torch.Tensor, int]:
     """Returns the stream of words, in memory that is ready to upload, and its number of marks."""
-    staging, text_size = job.staging, job.shares.text_size + _ROOM_PER_STRING * strings + 64
+    staging, text_size = scratch.staging, scratch.chunks.text_size + _ROOM_PER_STRING * strings + 64
     size = text_size * max(_LEAST_ROOM, staging.room) // 100
     while True:  # The size is a guess. If it proves too small, the second try knows it.
         stream = host_tensor((size,), torch.uint8, device)
@@ -36,18 +36,22 @@ def _fetch(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def match(
-    encoder: WordEncoder, job: Job, inputs: Inputs, is_packed: bool, device: torch.device
+    encoder: WordEncoder,
+    scratch: CallScratch,
+    inputs: Inputs,
+    is_packed: bool,
+    device: torch.device,
 ) -> None:
-    """Leaves the ids on the device, and gives each share its texts' bounds and any alignment.
+    """Leaves the ids on the device, and gives each chunk its texts' bounds and any alignment.
 
-    With `is_packed`, the shares hold their words already. The inputs lose their strings.
+    With `is_packed`, the chunks hold their words already. The inputs lose their strings.
     """
-    pieces, aligned = encoder.pieces, job.request.aligned
-    stream, marks = _stream_of(encoder, job, len(inputs.strings), is_packed, device)
+    pieces, aligned = encoder.pieces, scratch.request.aligned
+    stream, marks = _stream_of(encoder, scratch, len(inputs.strings), is_packed, device)
     with explaining_memory(device), SideStream(device) as side:
         ids, reported = cuda.match(pieces, upload(stream, device), marks)
         reported, fetched_ids = _fetch(reported), _fetch(ids).numpy() if aligned else _NO_IDS
         inputs.strings = []  # Letting go of many strings takes about as long as the device does.
         side.finish(ids)
-    job.device_ids = ids
-    take_reported(job.staging, reported.numpy(), fetched_ids, pieces.sizes, len(pieces.prefix))
+    scratch.device_ids = ids
+    take_reported(scratch.staging, reported.numpy(), fetched_ids, pieces.sizes, len(pieces.prefix))

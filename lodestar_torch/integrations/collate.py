@@ -11,17 +11,17 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from .._jit.memory import Int64s
 from ..batch import output
 from ..batch.batch import Batch, map_tensors
 from ..batch.devices import Device, in_loader_worker, upload
 from ..batch.forks import safe_after_fork
 from ..batch.keywords import keywords_from
-from ..batch.pipeline import ON_CPU, match_parcel, pack_words
-from ..batch.piping import received, to_send
+from ..batch.pipeline import ON_CPU, match_packed_words, pack_words
 from ..batch.request import Request
-from ..jit.memory import Int64s
+from ..batch.worker_ipc import received, to_send
 from ..text.inputs import PAIRS, SINGLES, Inputs, gather
-from ..text.parcel import Parcel
+from ..text.words_buffer import WordsBuffer
 from ..tokenizers.base import Tokenizer
 from .samples import SampleKeys, read_samples
 
@@ -32,7 +32,7 @@ IGNORED_LABEL = -100  # torch's cross-entropy skips it
 class PackedBatch:
     """What a worker sends in split mode: words that `Collator.finish` has yet to match."""
 
-    words: Parcel
+    words: WordsBuffer
     inputs: Inputs  # without its strings
     fields: dict[str, Any]
     word_labels: Any
@@ -43,7 +43,7 @@ class PackedBatch:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         memory, sizes = state["words"]
-        vars(self).update(state, words=Parcel(received(memory)[0], sizes))
+        vars(self).update(state, words=WordsBuffer(received(memory)[0], sizes))
 
     def pin_memory(self) -> Self:
         """Pins the fields. The words stay as they are, since the CPU reads them next."""
@@ -133,11 +133,11 @@ class Collator:
             raise ValueError(
                 "this batch was packed for another tokenizer; finish it with its own Collator"
             )
-        job = match_parcel(
+        scratch = match_packed_words(
             tok._encoder, packed.words, packed.inputs, self._request_for(packed.inputs), route
         )
         return self._with_fields(
-            output.padded(job, route.device), packed.fields, packed.word_labels
+            output.padded(scratch, route.device), packed.fields, packed.word_labels
         )
 
     def _request_for(self, inputs: Inputs) -> Request:

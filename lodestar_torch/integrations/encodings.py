@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._jit.lazy import lazy
 from ..batch import output
 from ..batch.keywords import Keywords
 from ..batch.layout import ABSENT
 from ..batch.lists import flat_columns
 from ..batch.pipeline import encode
-from ..jit.lazy import lazy
 from ..text.inputs import Inputs
 from ..tokenizers.base import Tokenizer
 
@@ -112,9 +112,11 @@ def row_encodings(
         return_token_type_ids=True,
         return_attention_mask=True,
     )
-    job = encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
-    samples = output.row_samples(job) if keywords.return_overflowing_tokens else range(job.rows)
-    columns, bounds, alignment = flat_columns(job)
+    scratch = encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
+    samples = (
+        output.row_samples(scratch) if keywords.return_overflowing_tokens else range(scratch.rows)
+    )
+    columns, bounds, alignment = flat_columns(scratch)
     unknown_id = unigram_unknown_id(tok)
 
     def source(row: int, sequence: int, word: int) -> str:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._jit.memory import Int64s
 from ..batch import output
 from ..batch.batch import Batch
 from ..batch.devices import Device
-from ..batch.job import Job
 from ..batch.keywords import Keywords, keywords_from, whole_number
 from ..batch.pipeline import Route, encode, too_many_positions
-from ..jit.memory import Int64s
+from ..batch.scratch import CallScratch
 from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather
 from ..tokenizers.engine import Engine
-from .ahead import run_ahead
+from .prefetch import run_ahead
 
 GROUPED_BATCHES = 64  # texts are sorted by length this many full batches at a time
 
@@ -146,7 +146,7 @@ class _Batcher:
         def fails_at(row: int) -> bool:
             try:
                 if self.max_tokens is None:
-                    output.width_of(self._job(rows[: row + 1], first, self.keywords))
+                    output.width_of(self._scratch(rows[: row + 1], first, self.keywords))
                 else:
                     self._widths(rows[: row + 1], first)
             except Exception as error:
@@ -156,15 +156,15 @@ class _Batcher:
         row = bisect.bisect_left(range(len(rows)), True, key=fails_at)
         return row, errors.get(row)
 
-    def _job(self, rows: list[Any], first: int, keywords: Keywords) -> Job:
+    def _scratch(self, rows: list[Any], first: int, keywords: Keywords) -> CallScratch:
         tok, inputs = self.tok, self._inputs(rows, first)
         return encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
 
     def _widths(self, rows: list[Any], first: int) -> Int64s:
         """How wide a batch would be for each row alone."""
-        job = self._job(rows, first, self.keywords._replace(max_positions=1 << 62))
+        scratch = self._scratch(rows, first, self.keywords._replace(max_positions=1 << 62))
         request = self.tok._request(PAIRS if self.paired else SINGLES, *self.keywords)
-        widths = np.maximum(output.counts(job), request.least_width)
+        widths = np.maximum(output.counts(scratch), request.least_width)
         widths += -widths % request.multiple
         if widths[row := int(widths.argmax())] > request.max_positions:
             raise too_many_positions(request, 1, widths[row], first + row)

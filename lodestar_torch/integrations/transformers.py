@@ -308,16 +308,16 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         )
         tok = self.tokenizer._variant(not as_text, self._known(self.pad_token))
         request = tok._request(inputs.shape, **keywords)
-        job = encode(tok._encoder, inputs, request)
-        if verbose and max_length is None and job.longest > self.model_max_length:
+        scratch = encode(tok._encoder, inputs, request)
+        if verbose and max_length is None and scratch.longest > self.model_max_length:
             logger.warning_once(
                 f"A row is longer than the model's limit of {self.model_max_length} tokens."
             )
         data: dict[str, Any]
         if return_tensors == "pt" and request.pads:
-            data, return_tensors = dict(output.padded(job, CPU)), None
+            data, return_tensors = dict(output.padded(scratch, CPU)), None
         else:
-            data = as_lists(job)
+            data = as_lists(scratch)
         data = {name: data[name] for name in _KEY_ORDER if name in data}
         count = len(data["input_ids"])
         if return_length:

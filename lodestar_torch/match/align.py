@@ -1,8 +1,8 @@
 """Gives each token its offsets and its word's number, from what either matcher found."""
 
-from ..jit.compile import kernel
-from ..jit.memory import Int32s
-from ..jit.spans import items, reserve
+from .._jit.compile import kernel
+from .._jit.memory import Int32s
+from .._jit.spans import items, reserve
 from ..text.words import Words
 from .tokens import Tokens
 

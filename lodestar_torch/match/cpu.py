@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..jit.calls import address_of
-from ..jit.compile import entry, kernel
-from ..jit.memory import Buffer, Bytes, Int32s, Struct
-from ..jit.spans import clear, items, part, reserve
+from .._jit.calls import address_of
+from .._jit.compile import entry, kernel
+from .._jit.memory import Buffer, Bytes, Int32s, Struct
+from .._jit.spans import clear, items, reserve, subspan
 from ..text.pack import empty, pack_some, start_packing
 from ..text.read import Texts
 from ..text.rules import Rules
@@ -14,7 +14,7 @@ from ..text.words import SLACK, Words
 from ..vocab.trie import CONTINUING_ROOT, FIRST_ROOT, try_step
 from . import memo as memos
 from .align import align
-from .memo import SLOT_IDS, Memo, Reader
+from .memo import SLOT_IDS, Memo, MemoCursor
 from .pieces import Pieces
 from .tokens import Tokens, end_texts, start_tokens
 
@@ -31,7 +31,7 @@ class Workspace(Struct):
     piece_sizes: Int32s
     prefix_size: int
     rules: Rules
-    reader: Reader
+    cursor: MemoCursor
     words: Words
     token_ends: Buffer[np.int32]
 
@@ -64,10 +64,10 @@ def _match_elsewhere(
     work: Workspace, w: int, text: Bytes, start: int, end: int, ids: Int32s, at: int
 ) -> int:
     """Writes the ids of a word that is not in its home slot, and returns their count."""
-    count, slot = memos.recall(work.reader, w, text, start, end, ids, at)
+    count, slot = memos.recall(work.cursor, w, text, start, end, ids, at)
     if not count:
-        count = _walk(work, part(text, start, end), ids, at) - at
-        memos.remember(work.reader, w, slot, text, start, end, ids, at, count)
+        count = _walk(work, subspan(text, start, end), ids, at) - at
+        memos.remember(work.cursor, w, slot, text, start, end, ids, at, count)
     return count
 
 
@@ -81,8 +81,8 @@ def _match_group(
     count: int,
     token_ends: Int32s,
 ) -> int:
-    slots = work.reader.memo.slots
-    keys, homes = memos.find_homes(work.reader, text, starts, ends)
+    slots = work.cursor.memo.slots
+    keys, homes = memos.find_homes(work.cursor, text, starts, ends)
     for w in range(len(starts)):
         found = memos.recall_at_home(slots, keys, homes, w, ids, count)
         count += found if found else _match_elsewhere(work, w, text, starts[w], ends[w], ids, count)
@@ -97,13 +97,13 @@ def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None
     known = tokens.ids.size
     most = min(len(text), len(starts) * work.max_chars)  # a piece takes a character at least
     ids = reserve(tokens.ids, most + SLOT_IDS)
-    ids, count = part(ids, known, len(ids)), 0
+    ids, count = subspan(ids, known, len(ids)), 0
     token_ends = reserve(work.token_ends, len(starts))
     for first in range(0, len(starts), _GROUP):
         last = min(first + _GROUP, len(starts))
-        group_starts, group_ends = part(starts, first, last), part(ends, first, last)
+        group_starts, group_ends = subspan(starts, first, last), subspan(ends, first, last)
         count = _match_group(
-            work, text, group_starts, group_ends, ids, count, part(token_ends, first, last)
+            work, text, group_starts, group_ends, ids, count, subspan(token_ends, first, last)
         )
     tokens.ids.size = known + count
     end_texts(tokens, text_ends, token_ends, known)
@@ -142,7 +142,7 @@ def make_workspace(pieces: Pieces, memo: Memo) -> Workspace:
         max_chars=pieces.max_chars,
         piece_sizes=pieces.sizes,
         prefix_size=len(pieces.prefix),
-        reader=Reader(memo=memo),
+        cursor=MemoCursor(memo=memo),
         words=Words(),
     )
 

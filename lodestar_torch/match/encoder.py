@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..jit.lazy import lazy
+from .._jit.lazy import lazy
 from ..text.stage import TextStage
 from ..text.words import PackedWords
 from . import cpu
@@ -19,7 +19,7 @@ class WordPieceEncoder:
         self.stage, self.pieces, self.memo = stage, pieces, memo
         self.id_count = len(pieces.sizes)
         self.normalize, self.rewrites_text = stage.normalize, stage.callback is not None
-        self.idle_jobs: list[Any] = []
+        self.idle_scratch: list[Any] = []
 
     @lazy
     def kernel(self) -> int:

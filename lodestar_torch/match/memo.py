@@ -15,12 +15,12 @@ from typing import cast
 
 import numpy as np
 
-from ..jit.atomics import fetch_add, finish_reads, finish_writes, publish, swap_if
-from ..jit.compile import inline
-from ..jit.memory import Atomic, Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
-from ..jit.scalars import scramble, top_bits
-from ..jit.simd import KEY, either, load_key, same, store_key, without_last_byte
-from ..jit.spans import copy16, load8, part, prefetch, reserve, store8
+from .._jit.atomics import acquire_fence, compare_exchange, fetch_add, release_fence, store_release
+from .._jit.compile import inline
+from .._jit.memory import Atomic, Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
+from .._jit.scalars import scramble, top_bits
+from .._jit.simd import KEY, either, load_key, same, store_key, without_last_byte
+from .._jit.spans import copy16, load8, prefetch, reserve, store8, subspan
 
 SLOT_IDS = 4
 LONGEST_WORD = 256  # bytes
@@ -44,7 +44,7 @@ class Memo(Struct):
     is_full: Atomic
 
 
-class Reader(Struct):
+class MemoCursor(Struct):
     """One thread's use of a memo."""
 
     memo: Memo
@@ -95,10 +95,12 @@ def _hash(padding: Bytes, text: Bytes, start: int, end: int) -> int:
 
 
 @inline
-def find_homes(reader: Reader, text: Bytes, starts: Int32s, ends: Int32s) -> tuple[Int64s, Int32s]:
+def find_homes(
+    cursor: MemoCursor, text: Bytes, starts: Int32s, ends: Int32s
+) -> tuple[Int64s, Int32s]:
     """Each word's key and first slot. In short loops, the hashing vectorizes."""
-    slots, padding, count, long_words = reader.memo.slots, reader.memo.padding, len(starts), 0
-    keys, homes = reserve(reader.keys, 2 * count), reserve(reader.homes, count + AHEAD)
+    slots, padding, count, long_words = cursor.memo.slots, cursor.memo.padding, len(starts), 0
+    keys, homes = reserve(cursor.keys, 2 * count), reserve(cursor.homes, count + AHEAD)
     for w in range(count):
         start, size = starts[w], ends[w] - starts[w]
         store_key(keys, 2 * w, either(load_key(text, start), load_key(padding, max(KEY - size, 0))))
@@ -117,7 +119,7 @@ def find_homes(reader: Reader, text: Bytes, starts: Int32s, ends: Int32s) -> tup
 @inline
 def _holds(slots: Int32s, slot: int, keys: Int64s, w: int) -> bool:
     holds = same(load_key(slots, slot), load_key(keys, 2 * w))
-    finish_reads()
+    acquire_fence()
     return holds
 
 
@@ -141,11 +143,11 @@ def _word_cells(size: int) -> int:
 
 @inline
 def recall(
-    reader: Reader, w: int, text: Bytes, start: int, end: int, ids: Int32s, at: int
+    cursor: MemoCursor, w: int, text: Bytes, start: int, end: int, ids: Int32s, at: int
 ) -> tuple[int, int]:
     """Any case. Also returns the slot for `remember` to use, if any."""
-    slots, log, padding = reader.memo.slots, reader.memo.log, reader.memo.padding
-    keys, home, size = reserve(reader.keys, 2 * w + 2), reserve(reader.homes, w + 1)[w], end - start
+    slots, log, padding = cursor.memo.slots, cursor.memo.log, cursor.memo.padding
+    keys, home, size = reserve(cursor.keys, 2 * w + 2), reserve(cursor.homes, w + 1)[w], end - start
     for step in range(0, _SLOT * _MOST_PROBES, _SLOT):
         slot = home ^ step  # the first step stays in the cache line
         if _holds(slots, slot, keys, w):
@@ -170,23 +172,23 @@ def recall(
 
 
 @inline
-def _take_room(reader: Reader, cells: int) -> bool:
-    memo = reader.memo
-    if not reader.words_left:
+def _take_room(cursor: MemoCursor, cells: int) -> bool:
+    memo = cursor.memo
+    if not cursor.words_left:
         if fetch_add(memo.granted, _GRANTED_WORDS) >= _MOST_WORDS:
             return False
-        reader.words_left = _GRANTED_WORDS
-    if reader.log_at + cells > reader.log_stop:
-        first = fetch_add(part(memo.granted, 1, 2), _GRANTED_CELLS)
+        cursor.words_left = _GRANTED_WORDS
+    if cursor.log_at + cells > cursor.log_stop:
+        first = fetch_add(subspan(memo.granted, 1, 2), _GRANTED_CELLS)
         if first + _GRANTED_CELLS > len(memo.log):
             return False
-        reader.log_at, reader.log_stop = first, first + _GRANTED_CELLS
+        cursor.log_at, cursor.log_stop = first, first + _GRANTED_CELLS
     return True
 
 
 @inline
 def remember(
-    reader: Reader,
+    cursor: MemoCursor,
     w: int,
     slot: int,
     text: Bytes,
@@ -197,18 +199,18 @@ def remember(
     count: int,
 ) -> None:
     """Unless there is no room, or another thread has taken the slot."""
-    memo, size = reader.memo, end - start
+    memo, size = cursor.memo, end - start
     slots, log, value = memo.slots, memo.log, slot + _VALUE
     cells = 0 if size < KEY and count <= SLOT_IDS else _word_cells(size) + count + -count % SLOT_IDS
     if slot == NO_SLOT:
         return
-    if not _take_room(reader, cells):
-        publish(memo.is_full, 1)
+    if not _take_room(cursor, cells):
+        store_release(memo.is_full, 1)
         return
-    if not swap_if(part(slots, value, value + 1), _EMPTY, 0):
+    if not compare_exchange(subspan(slots, value, value + 1), _EMPTY, 0):
         return
     if cells:
-        entry = reader.log_at
+        entry = cursor.log_at
         for i in range(0, size, 8):
             store8(log, entry + (i >> 2), _eight_bytes(memo.padding, text, start + i, end))
         for i in range(0, count, SLOT_IDS):
@@ -217,6 +219,6 @@ def remember(
     else:
         copy16(slots, value, ids, at)
         slots[value + 3] = slots[value + 3] & 0xFFFFFF | count << 24
-    finish_writes()
-    copy16(slots, slot, reserve(reader.keys, 2 * w + 2), 2 * w)
-    reader.words_left, reader.log_at = reader.words_left - 1, reader.log_at + cells
+    release_fence()
+    copy16(slots, slot, reserve(cursor.keys, 2 * w + 2), 2 * w)
+    cursor.words_left, cursor.log_at = cursor.words_left - 1, cursor.log_at + cells

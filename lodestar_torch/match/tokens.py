@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..jit.compile import inline, kernel
-from ..jit.memory import Buffer, Int32s, Int64s, Struct
-from ..jit.spans import append, clear, items, reserve
+from .._jit.compile import inline, kernel
+from .._jit.memory import Buffer, Int32s, Int64s, Struct
+from .._jit.spans import append, clear, items, reserve
 
 
 class Tokens(Struct):

@@ -1,11 +1,11 @@
 """Unigram from strings to tokens, on the CPU: added tokens, the character map, then Viterbi."""
 
-from ..jit.calls import address_of, raise_any, try_call
-from ..jit.compile import entry, inline, kernel
-from ..jit.memory import Bytes, Chars
-from ..jit.scalars import first_bit, low_bits
-from ..jit.simd import BLOCK, equal, load_block
-from ..jit.spans import append, as_chars, clear, items, part, reserve
+from .._jit.calls import address_of, raise_any, try_call
+from .._jit.compile import entry, inline, kernel
+from .._jit.memory import Bytes, Chars
+from .._jit.scalars import low_bits, trailing_zeros
+from .._jit.simd import BLOCK, equal, load_block
+from .._jit.spans import append, as_chars, clear, items, reserve, subspan
 from ..text.charsmap import normalize, put_char
 from ..text.normalize import SPACE
 from ..text.read import (
@@ -114,7 +114,7 @@ def _match_marked(work: Workspace, begin: int, end: int, tokens: Tokens) -> None
 def _match_between_whitespace(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
     scanner = work.model.normalized_tokens
     while begin < end:
-        text = as_chars(part(items(work.normalized.text), 0, end))
+        text = as_chars(subspan(items(work.normalized.text), 0, end))
         begin = past_spaces(scanner, text, begin, 1, end)
         stop = next_space(scanner, text, begin)
         work.at_start, work.after_unknown = True, False
@@ -133,7 +133,7 @@ def _match_between_runs(work: Workspace, begin: int, end: int, tokens: Tokens) -
         while stop < end and not runs:
             spaces = equal(load_block(text, stop), SPACE)
             runs = spaces & spaces >> 1 & low_bits(BLOCK - 1)
-            stop = min(stop + (first_bit(runs) if runs else BLOCK - 1), end)
+            stop = min(stop + (trailing_zeros(runs) if runs else BLOCK - 1), end)
         work.at_start = True
         _match_from(work, begin, _without_trailing_spaces(text, begin, stop), tokens)
         begin = stop
@@ -166,7 +166,7 @@ def _add_whole_token(work: Workspace, tokens: Tokens, token_id: int, begin: int,
 
 @inline
 def _normalized_text(work: Workspace, size: int) -> Chars:
-    return as_chars(part(items(work.normalized.text), _SPARE, _SPARE + size))
+    return as_chars(subspan(items(work.normalized.text), _SPARE, _SPARE + size))
 
 
 @kernel
@@ -244,7 +244,7 @@ def _encode_text(work: Workspace, text: Chars, limit: int, tokens: Tokens) -> No
         stop, new_from = start, out.text.size
         if token != NOT_FOUND:
             start, stop = with_stripped_spaces(scanner, token, text, start, scanned, last_token_end)
-        visible = part(text, 0, len(text) if token == NOT_FOUND else start)
+        visible = subspan(text, 0, len(text) if token == NOT_FOUND else start)
         position = max(stop, normalize(work.model.charsmap, visible, position, start, out))
         check_size(out.text.size)
         if token != NOT_FOUND or position == len(text):
@@ -275,7 +275,7 @@ def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens
         append(tokens.bounds, tokens.ids.size)
     shrink(work.lattice)
     clear(
-        work.edges, work.reader.keys, work.reader.homes, work.normalized.text, work.normalized.spans
+        work.edges, work.cursor.keys, work.cursor.homes, work.normalized.text, work.normalized.spans
     )
 
 

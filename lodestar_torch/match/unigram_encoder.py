@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..jit.lazy import lazy
+from .._jit.lazy import lazy
 from ..text.charsmap import Charsmap, Normalized, make_charsmap, normalize_str
 from ..text.read import Texts, read_whole
 from ..text.scan import make_scanner, patterns_of
@@ -25,7 +25,7 @@ from ..vocab.sentencepiece import (
 )
 from ..vocab.trie import Keys, pack_trie
 from . import unigram
-from .memo import Memo, MemoKeeper, Reader
+from .memo import Memo, MemoCursor, MemoKeeper
 from .tokens import Tokens
 from .unigram_words import Model, Workspace
 from .viterbi import NO_SCORE, Lattice
@@ -91,7 +91,11 @@ def _workspace(model: Model, pieces: UnigramPieces, memo: Memo) -> Workspace:
         nodes=pieces.trie.numpy(), scores=pieces.scores, largest_score=pieces.largest_score
     )
     return Workspace(
-        model=model, reader=Reader(memo=memo), lattice=lattice, normalized=Normalized(), total=[0]
+        model=model,
+        cursor=MemoCursor(memo=memo),
+        lattice=lattice,
+        normalized=Normalized(),
+        total=[0],
     )
 
 
@@ -186,7 +190,7 @@ class UnigramEncoder:
         )
         self.memo = MemoKeeper(functools.partial(_warm_up, model, pieces))
         self.workspace = functools.partial(_workspace, model, pieces)
-        self.idle_jobs: list[Any] = []
+        self.idle_scratch: list[Any] = []
 
     @lazy
     def kernel(self) -> int:

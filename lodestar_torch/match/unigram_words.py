@@ -6,17 +6,17 @@ bound that `best_path` gave for them.
 
 import numpy as np
 
-from ..jit.compile import inline, kernel
-from ..jit.memory import Buffer, Bytes, Float32s, Int32s, Struct
-from ..jit.scalars import low_bits
-from ..jit.simd import BLOCK, LANES, equal, load_block, store_positions
-from ..jit.spans import append, items, part, reserve
+from .._jit.compile import inline, kernel
+from .._jit.memory import Buffer, Bytes, Float32s, Int32s, Struct
+from .._jit.scalars import low_bits
+from .._jit.simd import BLOCK, LANES, equal, load_block, store_positions
+from .._jit.spans import append, items, reserve, subspan
 from ..text.charsmap import Charsmap, Normalized
 from ..text.normalize import SPACE
 from ..text.scan import Scanner
 from ..text.words import SLACK
 from . import memo as memos
-from .memo import SLOT_IDS, Reader
+from .memo import SLOT_IDS, MemoCursor
 from .tokens import Tokens
 from .viterbi import UNKNOWN, Lattice, add_score, best_path, path_piece, score_of
 
@@ -43,7 +43,7 @@ class Model(Struct):
 
 class Workspace(Struct):
     model: Model
-    reader: Reader
+    cursor: MemoCursor
     lattice: Lattice
     normalized: Normalized
     edges: Buffer[np.int32]
@@ -99,7 +99,7 @@ def _find_words(work: Workspace, splits: bool, text: Bytes, begin: int, end: int
         spaces = equal(load_block(text, at), SPACE) & low_bits(end - at)
         count = store_positions(edges, count, spaces, at)
     edges[count] = end
-    return part(edges, 0, count + 1)
+    return subspan(edges, 0, count + 1)
 
 
 @kernel
@@ -120,19 +120,19 @@ def _match_word(
     at, ids = tokens.ids.size, reserve(tokens.ids, memos.LONGEST_WORD + 1 + SLOT_IDS)
     padded, count, slot = reserve(work.normalized.text, SLACK), 0, memos.NO_SLOT
     if not work.normalized.aligned:  # the memo knows no offsets
-        count, slot = memos.recall(work.reader, w, padded, start, stop, ids, at)
+        count, slot = memos.recall(work.cursor, w, padded, start, stop, ids, at)
     bound = ids[at + count - 1] if count else 0
     if _most_total(work, at) < bound or abs(_add_up(work, tokens)) < bound:
         tokens.ids.size, work.after_unknown = at + count - 1, False
         return
     before = work.total[0]
-    work.total[0], bound = best_path(work.lattice, part(text, start, stop), before)
+    work.total[0], bound = best_path(work.lattice, subspan(text, start, stop), before)
     _add_path(work, text, start, tokens)
     work.added_up = tokens.ids.size
     if abs(before) < bound:
         ids, count = reserve(tokens.ids, 1 + SLOT_IDS), tokens.ids.size - at
         ids[at + count] = bound
-        memos.remember(work.reader, w, slot, padded, start, stop, ids, at, count + 1)
+        memos.remember(work.cursor, w, slot, padded, start, stop, ids, at, count + 1)
 
 
 @inline
@@ -145,10 +145,10 @@ def _most_total(work: Workspace, count: int) -> int:
 def match_words(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
     """Appends the tokens of some whole words of the normalized text."""
     text, aligned = reserve(work.normalized.text, SLACK), work.normalized.aligned
-    edges, slots = _find_words(work, work.model.splits, text, begin, end), work.reader.memo.slots
+    edges, slots = _find_words(work, work.model.splits, text, begin, end), work.cursor.memo.slots
     words, w = len(edges) - 1, 0
     keys, homes = memos.find_homes(
-        work.reader, text, part(edges, 0, words), part(edges, 1, words + 1)
+        work.cursor, text, subspan(edges, 0, words), subspan(edges, 1, words + 1)
     )
     while w < words:
         ids, at = reserve(tokens.ids, SLOT_IDS * (words - w)), tokens.ids.size
@@ -161,7 +161,7 @@ def match_words(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
         work.after_unknown &= at == tokens.ids.size
         tokens.ids.size = at
         if w < words:
-            _match_word(work, part(text, 0, end), w, edges[w], edges[w + 1], tokens)
+            _match_word(work, subspan(text, 0, end), w, edges[w], edges[w + 1], tokens)
             w += 1
 
 

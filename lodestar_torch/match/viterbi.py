@@ -7,10 +7,10 @@ path depends a little on what precedes it, and `best_path` says how safe its res
 
 import numpy as np
 
-from ..jit.compile import inline, kernel
-from ..jit.memory import Buffer, Bytes, Float32s, Int32s, Int64s, Struct
-from ..jit.scalars import choose, larger, smaller
-from ..jit.spans import append, clear, items, reserve
+from .._jit.compile import inline, kernel
+from .._jit.memory import Buffer, Bytes, Float32s, Int32s, Int64s, Struct
+from .._jit.scalars import larger, select, smaller
+from .._jit.spans import append, clear, items, reserve
 from ..text.unicode import utf8_size
 from ..vocab.trie import FIRST_ROOT, try_step
 
@@ -49,7 +49,7 @@ def _offer(
 ) -> None:
     """Without a branch, since which path wins is anyone's guess."""
     best = totals[end]
-    choices[end] = choose(total > best, choice, choices[end])
+    choices[end] = select(total > best, choice, choices[end])
     totals[end], rivals[end] = larger(total, best), larger(smaller(total, best), rivals[end])
 
 

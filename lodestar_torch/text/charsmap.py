@@ -9,11 +9,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..jit.compile import entry, inline, kernel
-from ..jit.memory import Buffer, Bytes, Chars, Int32s, Struct, Uint32s
-from ..jit.scalars import choose, first_bit
-from ..jit.simd import BLOCK, between, equal, load_chars, store_block
-from ..jit.spans import append, as_chars, copy16, reserve, store8
+from .._jit.compile import entry, inline, kernel
+from .._jit.memory import Buffer, Bytes, Chars, Int32s, Struct, Uint32s
+from .._jit.scalars import select, trailing_zeros
+from .._jit.simd import BLOCK, between, equal, load_chars, store_block
+from .._jit.spans import append, as_chars, copy16, reserve, store8
 from ..vocab.sentencepiece import SPACE_SYMBOL
 from ..vocab.trie import Keys, pack_trie
 from .normalize import ENTRY, SPACE, TABLE_CHARS
@@ -181,7 +181,7 @@ def _copy_ascii(collapses: bool, text: Chars, at: int, stop: int, out: Normalize
         count = min(BLOCK, len(text) - at)
         block = load_chars(text, at, count)
         spaces = equal(block, SPACE) if collapses else 0
-        run = first_bit(~between(block, SPACE, 126) | spaces & (spaces << 1 | out.after_space))
+        run = trailing_zeros(~between(block, SPACE, 126) | spaces & (spaces << 1 | out.after_space))
         # The last character waits, since a rule may join it to the next.
         copied = min(run - (at + run < len(text)), stop - at)
         if copied <= 0:
@@ -215,7 +215,7 @@ def normalize(charsmap: Charsmap, text: Chars, at: int, stop: int, out: Normaliz
                 break
             copy16(target, size, table, code * ENTRY)
             is_space = collapses & (count == 1) & (table[code * ENTRY] == SPACE)
-            count = choose(is_space & after_space, 0, count)
+            count = select(is_space & after_space, 0, count)
             after_space = is_space | (after_space & (count == 0))
             for _ in range(count * aligned):
                 append(out.spans, at, at + 1)

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..jit.memory import Bytes
+from .._jit.memory import Bytes
 from . import unicode
 from .split import ALONE, DROPPED, IN_OTHER_RUN, IN_WORD
 

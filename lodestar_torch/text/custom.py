@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit.memory import Bytes, Int64s
+from .._jit.memory import Bytes, Int64s
 from .unicode import MARKER
 from .words import PackedWords
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..jit.memory import Int64s
+from .._jit.memory import Int64s
 from .read import LONGEST_TEXT
 
 

@@ -10,10 +10,10 @@ import functools
 
 import numpy as np
 
-from ..jit.compile import entry, inline, kernel
-from ..jit.memory import Bytes, Chars, Int32s, Struct
-from ..jit.scalars import count_bits, first_bit, low_bits
-from ..jit.simd import (
+from .._jit.compile import entry, inline, kernel
+from .._jit.memory import Bytes, Chars, Int32s, Struct
+from .._jit.scalars import low_bits, popcount, trailing_zeros
+from .._jit.simd import (
     BLOCK,
     LANES,
     add_where,
@@ -24,7 +24,7 @@ from ..jit.simd import (
     store_block,
     store_series,
 )
-from ..jit.spans import copy16, part, store8
+from .._jit.spans import copy16, store8, subspan
 from . import unicode
 from .unicode import BREAK, Unicode, find_replacement, load_unicode, to_utf8, without_surrogate
 
@@ -138,8 +138,8 @@ def normalize(
         if not irregular:
             i, at = i + count, at + count
             continue
-        regular = first_bit(irregular)
-        stop = i + (count if count_bits(irregular) > _FEW else regular + 1)
+        regular = trailing_zeros(irregular)
+        stop = i + (count if popcount(irregular) > _FEW else regular + 1)
         i, at = i + regular, at + regular
         while i < stop:
             code = text[i]
@@ -162,4 +162,4 @@ def normalize_str(normalizer: Normalizer, text: str) -> bytes:
 
 @entry
 def _write_chars(normalizer: Normalizer, text: Chars, out: Bytes) -> int:
-    return normalize(normalizer, text, out, 0, part(normalizer.unicode.lowered, 0, 0), 0)
+    return normalize(normalizer, text, out, 0, subspan(normalizer.unicode.lowered, 0, 0), 0)

@@ -4,11 +4,11 @@ A long text is cut where nothing can reach across the cut. That keeps the buffer
 reading stop as soon as there are enough words to fill a row.
 """
 
-from ..jit.compile import entry, inline, kernel
-from ..jit.memory import Chars
-from ..jit.runs import fill_run
-from ..jit.simd import BLOCK
-from ..jit.spans import append, as_chars, clear, item_size, items, part, reserve, store8
+from .._jit.compile import entry, inline, kernel
+from .._jit.memory import Chars
+from .._jit.runs import fill_run
+from .._jit.simd import BLOCK
+from .._jit.spans import append, as_chars, clear, item_size, items, reserve, store8, subspan
 from .normalize import ENTRY, MOST_BYTES_PER_CHAR, SPACE, first_byte, normalize
 from .read import CHARS_PER_WORD, NO_LIMIT, TEXTS_AHEAD, Texts, prefetch_text, text_at, word_limit
 from .rules import Rules
@@ -37,7 +37,7 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
     """Adds the words of text that holds no raw token."""
     begin = end = words.text.size
     for first in range(0, len(text), STRETCH):  # so that room for the worst case stays small
-        chars = part(text, first, min(first + STRETCH, len(text)))
+        chars = subspan(text, first, min(first + STRETCH, len(text)))
         room = len(chars) * MOST_BYTES_PER_CHAR + BLOCK + SLACK
         out, origins = reserve(words.text, room), reserve(words.origins, room if aligned else 0)
         end = normalize(rules.normalizer, chars, out, end, origins, first_origin + first)
@@ -47,7 +47,7 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
     scanner, size = rules.normalized_tokens, end - begin
     position = scanned = 0
     while True:
-        stretch = as_chars(part(items(words.text), begin, end))
+        stretch = as_chars(subspan(items(words.text), begin, end))
         token, start, scanned = find_token(scanner, stretch, scanned, size)
         stop = scanned
         if token != NOT_FOUND:
@@ -63,7 +63,10 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
         if start == stop:
             continue
         if aligned:
-            stretch, origins = as_chars(part(items(words.text), begin, end)), items(words.origins)
+            stretch, origins = (
+                as_chars(subspan(items(words.text), begin, end)),
+                items(words.origins),
+            )
             first, last = origins[begin + start], origins[begin + stop - 1] + 1
             start, stop = reported_span(scanner, stretch, start, stop, first, last)
         _add_marker(words, scanner, token, aligned, start, stop)
@@ -112,7 +115,7 @@ def _advance(rules: Rules, texts: Texts, words: Words, text: Chars) -> None:
             scanner, token, text, start, words.scanned, words.last_token_end
         )
     if position < start:
-        _add_stretch(rules, words, part(text, position, start), aligned, shift + position)
+        _add_stretch(rules, words, subspan(text, position, start), aligned, shift + position)
     if start < stop:
         begin, end = reported_span(scanner, text, start, stop, start, stop)
         _add_marker(words, scanner, token, aligned, shift + begin, shift + end)

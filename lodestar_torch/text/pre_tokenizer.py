@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ..jit.lazy import lazy
+from .._jit.lazy import lazy
 from ..vocab.added import AddedToken
 from .classes import Splitter
 from .stage import TextStage

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..jit.calls import address_of
-from ..jit.compile import entry, inline, kernel
-from ..jit.cpython import chars_at, is_str, list_items, locate_str, object_at
-from ..jit.memory import Buffer, Bytes, Chars, Int64s, Struct
-from ..jit.simd import BLOCK
-from ..jit.spans import items, prefetch, reserve
+from .._jit.calls import address_of
+from .._jit.compile import entry, inline, kernel
+from .._jit.cpython import chars_at, is_str, list_items, locate_str, object_at
+from .._jit.memory import Buffer, Bytes, Chars, Int64s, Struct
+from .._jit.simd import BLOCK
+from .._jit.spans import items, prefetch, reserve
 
 NO_LIMIT = 1 << 40
 LONGEST_TEXT = (1 << 31) - 1  # offsets are held as int32
@@ -113,7 +113,7 @@ def _locate_group(texts: Texts, first: int, last: int) -> tuple[int, int]:
 
 
 @kernel
-def locate_some(texts: Texts, task: int, member: int) -> None:
+def locate_some(texts: Texts, task: int, worker: int) -> None:
     """Locates one task's strings. The thread that called `start_locating` must hold the GIL."""
     groups, last = items(texts.groups), min((task + 1) * _TASK, texts.table.size // _CELLS)
     for first in range(task * _TASK, last, GROUP):

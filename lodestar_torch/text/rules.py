@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..jit.memory import Bytes, Struct
+from .._jit.memory import Bytes, Struct
 from ..vocab.added import AddedToken
 from .classes import Splitter
 from .normalize import SPACE, Normalizer, load_normalizer, normalize_str

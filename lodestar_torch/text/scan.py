@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ..jit.compile import inline, kernel
-from ..jit.memory import Bytes, Chars, Int32s, Int64s, Struct
-from ..jit.scalars import first_bit, low_bits
-from ..jit.simd import BLOCK, equal, load_chars
+from .._jit.compile import inline, kernel
+from .._jit.memory import Bytes, Chars, Int32s, Int64s, Struct
+from .._jit.scalars import low_bits, trailing_zeros
+from .._jit.simd import BLOCK, equal, load_chars
 from ..vocab.added import AddedToken
 from ..vocab.trie import FIRST_ROOT, Keys, pack_trie, try_step
 from . import unicode
@@ -193,7 +193,7 @@ def find_token(scanner: Scanner, text: Chars, at: int, stop: int) -> tuple[int, 
             if not hits & low_bits(count):
                 at += count
                 continue
-            at += first_bit(hits)
+            at += trailing_zeros(hits)
         token, end = longest_at(nodes, text, at)
         if token == NOT_FOUND:
             at += 1

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..jit.compile import inline, kernel
-from ..jit.memory import Buffer, Bytes
-from ..jit.scalars import low_bits, top_bits
-from ..jit.simd import BLOCK, between, load_block, store_positions
-from ..jit.spans import as_chars, reserve
+from .._jit.compile import inline, kernel
+from .._jit.memory import Buffer, Bytes
+from .._jit.scalars import low_bits, top_bits
+from .._jit.simd import BLOCK, between, load_block, store_positions
+from .._jit.spans import as_chars, reserve
 from .unicode import from_utf8
 from .words import Words
 

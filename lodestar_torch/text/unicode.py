@@ -5,8 +5,8 @@ from importlib import resources
 
 import numpy as np
 
-from ..jit.compile import inline, kernel
-from ..jit.memory import Bytes, Chars, Int32s, Struct
+from .._jit.compile import inline, kernel
+from .._jit.memory import Bytes, Chars, Int32s, Struct
 
 DATA_FILE = resources.files(__package__) / "unicode.npz"  # The package may be in a zip file.
 CODE_POINTS = 0x110000

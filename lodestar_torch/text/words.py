@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..jit.compile import entry, inline
-from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
-from ..jit.simd import BLOCK
-from ..jit.spans import assign
+from .._jit.compile import entry, inline
+from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
+from .._jit.simd import BLOCK
+from .._jit.spans import assign
 
 MOST_BYTES = (1 << 31) - 2 * BLOCK  # positions are int32
 SLACK = BLOCK  # bytes after the text that kernels may read

@@ -8,14 +8,14 @@ from typing import Any, Generic, Literal, TypeAlias
 
 import torch
 
-from ..batch import fixed, output
+from ..batch import into_out, output
 from ..batch.batch import Batch, Ragged
 from ..batch.devices import CPU, Device, as_device, default_device, must_keep_off_cuda
-from ..batch.job import Encoder
 from ..batch.keywords import MAX_POSITIONS, Keywords, Padding, Side, Truncation
 from ..batch.pipeline import ON_CPU, Route, encode
 from ..batch.request import Request, request_maker
 from ..batch.route import Matcher, check_matcher, choose_route
+from ..batch.scratch import Encoder
 from ..text.inputs import Inputs, gather
 from .spec import AnySpec
 
@@ -143,9 +143,9 @@ class Engine(abc.ABC, Generic[AnySpec]):
         )
         if out is None:
             return self._batch(inputs, self._request(inputs.shape, *keywords), self._route(device))
-        request = self._request(inputs.shape, *fixed.keywords_for(out, Keywords(*keywords)))
+        request = self._request(inputs.shape, *into_out.keywords_for(out, Keywords(*keywords)))
         route = self._route(out["input_ids"].device)
-        return fixed.write_into(out, encode(self._encoder, inputs, request, route))
+        return into_out.write_into(out, encode(self._encoder, inputs, request, route))
 
     def encode_ragged(
         self,

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
+from .._jit.lazy import lazy
 from ..batch.batch import Ragged
-from ..jit.lazy import lazy
 from ..vocab.decode import Decoder, DecodeResult
 from .engine import Engine
 from .spec import AnySpec

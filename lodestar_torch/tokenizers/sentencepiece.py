@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from .._jit.lazy import lazy
 from ..batch.devices import Device
 from ..batch.route import Matcher
 from ..checkpoint.description import reading
 from ..checkpoint.folder import Folder, HubOptions
-from ..jit.lazy import lazy
 from ..match.unigram_encoder import UnigramEncoder, UnigramPieces
 from ..vocab.files import LoadLimits, Source, name_of, read_bytes
 from ..vocab.sentencepiece import (

@@ -7,15 +7,15 @@ from typing import NamedTuple, overload
 import numpy as np
 import torch
 
+from .._jit.memory import Ints
 from ..batch import output
 from ..batch.batch import Span
 from ..batch.fill import RAGGED
-from ..batch.job import Job
 from ..batch.keywords import whole_number
 from ..batch.lists import ids_as_list
 from ..batch.pipeline import ON_CPU, encode
 from ..batch.request import Request
-from ..jit.memory import Ints
+from ..batch.scratch import CallScratch
 from ..text.inputs import SINGLES, Inputs, gather
 from .lookup import Lookup
 from .spec import AnySpec
@@ -69,7 +69,9 @@ class SingleText(Lookup[AnySpec]):
 
     _cuts_words = False  # A budget that holds no whole word may take part of one.
 
-    def _encode(self, inputs: Inputs, request: Request, normalize: bool, split: bool) -> Job:
+    def _encode(
+        self, inputs: Inputs, request: Request, normalize: bool, split: bool
+    ) -> CallScratch:
         """These results are wanted on the CPU, so only an explicit choice sends them to a GPU."""
         encoder = self._encoder if normalize and split else self._encoder_for(normalize, split)
         return encode(
@@ -86,12 +88,12 @@ class SingleText(Lookup[AnySpec]):
             add_special_tokens=False,
             return_offsets_mapping=True,
         )
-        job = self._encode(_one_text(text), request, normalize, split)
+        scratch = self._encode(_one_text(text), request, normalize, split)
         ids, (offsets, word_ids, _) = (
-            output.ragged_ids(job),
-            output.align(job, (job.total,), RAGGED),
+            output.ragged_ids(scratch),
+            output.align(scratch, (scratch.total,), RAGGED),
         )
-        job.release()
+        scratch.release()
         return ids, offsets, word_ids
 
     def _leading_tokens(self, offsets: Ints, word_ids: Ints, budget: int) -> int:
@@ -194,11 +196,11 @@ class SingleText(Lookup[AnySpec]):
         """Without the template's tokens. Several texts give a CPU tensor of counts."""
         inputs = gather(text)
         request = self._request(inputs.shape, add_special_tokens=False)
-        job = self._encode(inputs, request, consider_normalization, consider_pre_tokenization)
+        scratch = self._encode(inputs, request, consider_normalization, consider_pre_tokenization)
         if not isinstance(text, str):
-            return torch.from_numpy(output.counts(job))
-        count = job.total
-        job.release()
+            return torch.from_numpy(output.counts(scratch))
+        count = scratch.total
+        scratch.release()
         return count
 
     def get_index_by_token_count(

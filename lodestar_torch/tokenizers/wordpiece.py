@@ -7,11 +7,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from .._jit.lazy import lazy
 from ..batch.devices import Device
 from ..batch.route import Matcher
 from ..checkpoint.description import reading
 from ..checkpoint.folder import Folder, HubOptions
-from ..jit.lazy import lazy
 from ..match.cpu import warm_up
 from ..match.encoder import WordPieceEncoder
 from ..match.memo import MemoKeeper

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import torch
 
-from ..jit.compile import entry, inline
-from ..jit.cpython import append_str, is_list, list_items, natural_number
-from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Ints, Struct
-from ..jit.spans import as_ints, clear, copy16, part, reserve
+from .._jit.compile import entry, inline
+from .._jit.cpython import append_str, is_list, list_items, natural_number
+from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Ints, Struct
+from .._jit.spans import as_ints, clear, copy16, reserve, subspan
 from .trie import Keys
 
 _WIDE = 16  # bytes that `copy16` moves
@@ -57,7 +57,7 @@ def _append_text(spellings: _Spellings, ids: Ints, texts: object) -> int:
             for k in range(_WIDE, end - start):
                 out[at + k] = source[start + k]
         at, later = at + end - start, len(skipped)
-    append_str(texts, part(out, 0, at))
+    append_str(texts, subspan(out, 0, at))
     clear(spellings.row)
     return _ALL_READ
 
@@ -65,7 +65,7 @@ def _append_text(spellings: _Spellings, ids: Ints, texts: object) -> int:
 @entry
 def _spell(spellings: _Spellings, ids: Ints, rows: Int64s, texts: object) -> int:
     for r in range(len(rows) - 1):
-        index = _append_text(spellings, part(ids, rows[r], rows[r + 1]), texts)
+        index = _append_text(spellings, subspan(ids, rows[r], rows[r + 1]), texts)
         if index != _ALL_READ:
             return rows[r] + index
     return _ALL_READ

@@ -17,9 +17,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
-from ..jit.compile import entry, inline, kernel
-from ..jit.memory import Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
-from ..jit.spans import append, items, part
+from .._jit.compile import entry, inline, kernel
+from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
+from .._jit.spans import append, items, subspan
 
 LEAF = 0  # the base of every node without children
 FIRST_ROOT = 1
@@ -132,12 +132,12 @@ def _pack(
 ) -> None:
     first_root, continuing_root = _new_node(tree, 0, 0), _new_node(tree, 0, 0)
     for k in range(len(ids)):
-        key, shared = part(text, bounds[k], bounds[k + 1]), 0
+        key, shared = subspan(text, bounds[k], bounds[k + 1]), 0
         _insert(tree, first_root, key, ids[k])
         while shared < min(len(prefix), len(key)) and key[shared] == prefix[shared]:
             shared += 1
         if two_roots and shared == len(prefix):
-            _insert(tree, continuing_root, part(key, shared, len(key)), ids[k])
+            _insert(tree, continuing_root, subspan(key, shared, len(key)), ids[k])
     # The roots' bases are 256 apart, so each finds its rows free.
     _place(tree, items(tree.nodes)[first_root + _CHILD], FIRST_ROOT)
     _place(tree, items(tree.nodes)[continuing_root + _CHILD], CONTINUING_ROOT)

@@ -28,12 +28,12 @@ def _span_of(buffer: BufferType, *_: types.Type) -> SpanType:
     return SpanType(buffer.item)
 
 
-def _part(code: Code, span: SpanCode, begin: ir.Value, end: ir.Value) -> ir.Value:
+def _subspan(code: Code, span: SpanCode, begin: ir.Value, end: ir.Value) -> ir.Value:
     length = code.builder.sub(end, begin)
     return code.span(span.pointer(begin, i8, length), length, span.item_size)
 
 
-part = primitive(lambda span, *_: span)(_part)  # `span[begin:end]`
+subspan = primitive(lambda span, *_: span)(_subspan)  # `span[begin:end]`
 
 
 @primitive(CHARS)
@@ -43,7 +43,7 @@ def as_chars(code: Code, span: SpanCode) -> ir.Value:
 
 @primitive(INTS)
 def as_ints(code: Code, span: SpanCode) -> ir.Value:
-    return _part(code, span, i64(0), span.length)
+    return _subspan(code, span, i64(0), span.length)
 
 
 @primitive(types.int64)

@@ -5,25 +5,25 @@ from typing import Any, Protocol
 
 import torch
 
-from ..jit.compile import preload
-from ..jit.cpython import HELPERS_CAN_LOCATE
-from ..jit.memory import Struct
-from ..jit.threads import new_team
+from .._jit.compile import preload
+from .._jit.cpython import HELPERS_CAN_LOCATE
+from .._jit.memory import Struct
+from .._jit.threads import new_pool
 from ..match.memo import Memo
 from ..match.pieces import Pieces
 from ..match.tokens import Tokens
 from ..text.read import Texts
 from ..text.stage import TextStage
 from ..text.words import PackedWords
+from .chunks import Chunks, new_chunk, shrink
 from .fill import Filling
 from .plan import Plan
 from .request import Request
-from .shares import Shares, new_share, shrink
 from .staging import Staging
 
-LARGEST_SHARE = 1 << 17  # The words of this much work fit in the L2 cache.
+LARGEST_CHUNK = 1 << 17  # The words of this much work fit in the L2 cache.
 
-_MOST_SHARES = 1024  # Making a share takes as long as encoding it, so this many are kept.
+_MOST_CHUNKS = 1024  # Making a chunk takes as long as encoding it, so this many are kept.
 _LARGE = 1 << 18  # characters and tokens: such a batch may leave buffers to shrink
 
 
@@ -33,7 +33,7 @@ class Encoder(Protocol):
     id_count: int  # Every id that it gives is below this.
     most_tokens_per_char: int
     cost_per_char: int  # relative to WordPiece's
-    idle_jobs: list[Any]
+    idle_scratch: list[Any]
 
     @property
     def kernel(self) -> int:
@@ -54,10 +54,11 @@ class WordEncoder(Encoder, Protocol):
     def match_on_cpu(self, workspace: Any, words: PackedWords, tokens: Tokens) -> None: ...
 
 
-class Job:
-    """Whatever makes a job's last output releases it. After an error it is simply dropped."""
+class CallScratch:
+    """Whatever makes a call's last output releases this. After an error it is simply dropped."""
 
     __slots__ = (
+        "chunks",
         "device_ids",
         "encoder",
         "filling",
@@ -66,7 +67,6 @@ class Job:
         "released_at",
         "request",
         "rows",
-        "shares",
         "size",
         "staging",
         "total",
@@ -84,10 +84,10 @@ class Job:
     def __init__(self, encoder: Encoder) -> None:
         self.device_ids: torch.Tensor | None = None  # from the Triton matcher
         self.total = self.released_at = 0
-        self.shares = Shares(
-            team=new_team(),
-            each=[new_share()],
-            largest_share=LARGEST_SHARE,
+        self.chunks = Chunks(
+            pool=new_pool(),
+            each=[new_chunk()],
+            largest_chunk=LARGEST_CHUNK,
             helpers_can_locate=HELPERS_CAN_LOCATE,
             cost_per_char=encoder.cost_per_char,
             workspaces=[],
@@ -95,33 +95,33 @@ class Job:
             plan=Plan(),
         )
         preload(shrink)  # with the rest, or DataLoader workers might each compile it later
-        self.filling, self.staging = Filling(shares=self.shares), Staging(shares=self.shares)
+        self.filling, self.staging = Filling(chunks=self.chunks), Staging(chunks=self.chunks)
 
-    def make_shares(self) -> None:
+    def make_chunks(self) -> None:
         """As many as the batch has been cut into."""
-        shares = self.shares
-        if (missing := shares.cuts.size - 1 - len(shares.each)) > 0:
-            shares.each = [*shares.each, *(new_share() for _ in range(missing))]
+        chunks = self.chunks
+        if (missing := chunks.cuts.size - 1 - len(chunks.each)) > 0:
+            chunks.each = [*chunks.each, *(new_chunk() for _ in range(missing))]
 
     def make_workspaces(self, count: int) -> list[Struct]:
-        shares, memo = self.shares, self.encoder.memo()
-        if shares.workspaces and shares.memo is not memo:
-            shares.workspaces = []
-            self.encoder.idle_jobs.clear()  # they would keep the old memo alive
-        if (missing := count - len(shares.workspaces)) > 0:
+        chunks, memo = self.chunks, self.encoder.memo()
+        if chunks.workspaces and chunks.memo is not memo:
+            chunks.workspaces = []
+            self.encoder.idle_scratch.clear()  # they would keep the old memo alive
+        if (missing := count - len(chunks.workspaces)) > 0:
             new = [self.encoder.workspace(memo) for _ in range(missing)]
-            shares.memo, shares.workspaces = memo, shares.workspaces + new
-        return shares.workspaces
+            chunks.memo, chunks.workspaces = memo, chunks.workspaces + new
+        return chunks.workspaces
 
     def idle_time(self) -> int:
         return perf_counter_ns() - self.released_at
 
     def release(self) -> None:
         if self.size + self.total > _LARGE:
-            if len(self.shares.each) > _MOST_SHARES:
-                self.shares.each = self.shares.each[:_MOST_SHARES]
-            shrink(self.shares)
-        idle, self.device_ids = self.encoder.idle_jobs, None
+            if len(self.chunks.each) > _MOST_CHUNKS:
+                self.chunks.each = self.chunks.each[:_MOST_CHUNKS]
+            shrink(self.chunks)
+        idle, self.device_ids = self.encoder.idle_scratch, None
         del self.encoder
         self.released_at = perf_counter_ns()
         idle.append(self)

@@ -1,6 +1,7 @@
 """Operations on memory that threads share. Each acts on an `Atomic`, or on a span's first item.
 
-What a thread wrote before `publish` or `swap_if` is seen by one that then `observe`s the value.
+What a thread wrote before `store_release` or `compare_exchange` is seen by any thread that then
+reads the stored value with `load_acquire`.
 """
 
 import sys
@@ -16,12 +17,12 @@ def _first(span: SpanCode) -> ir.Value:
 
 
 @primitive(types.int64)
-def observe(code: Code, cell: SpanCode) -> ir.Value:
+def load_acquire(code: Code, cell: SpanCode) -> ir.Value:
     return code.builder.load_atomic(_first(cell), "acquire", 8)
 
 
 @primitive(types.none)
-def publish(code: Code, cell: SpanCode, value: ir.Value) -> None:
+def store_release(code: Code, cell: SpanCode, value: ir.Value) -> None:
     code.builder.store_atomic(value, _first(cell), "release", 8)
 
 
@@ -32,7 +33,7 @@ def fetch_add(code: Code, cell: SpanCode, amount: ir.Value) -> ir.Value:
 
 
 @primitive(types.boolean)
-def swap_if(code: Code, cell: SpanCode, expected: ir.Value, value: ir.Value) -> ir.Value:
+def compare_exchange(code: Code, cell: SpanCode, expected: ir.Value, value: ir.Value) -> ir.Value:
     """Stores `value` only if the cell holds `expected`, and says whether it did."""
     b, kind = code.builder, ir.IntType(cell.items[0].bitwidth)
     old, new = b.trunc(expected, kind), b.trunc(value, kind)
@@ -40,13 +41,13 @@ def swap_if(code: Code, cell: SpanCode, expected: ir.Value, value: ir.Value) -> 
 
 
 @primitive(types.none)
-def finish_writes(code: Code) -> None:
+def release_fence(code: Code) -> None:
     """No later write is seen before an earlier one. It costs nothing on x86."""
     code.builder.fence("release")
 
 
 @primitive(types.none)
-def finish_reads(code: Code) -> None:
+def acquire_fence(code: Code) -> None:
     """No later read is made before an earlier one. It costs nothing on x86."""
     code.builder.fence("acquire")
 

@@ -12,7 +12,7 @@ import ctypes
 import math
 import os
 
-from .atomics import fetch_add, give_way, observe, pause, publish, swap_if
+from .atomics import compare_exchange, fetch_add, give_way, load_acquire, pause, store_release
 from .calls import raise_any, start_thread, try_call
 from .compile import inline, kernel
 from .cpython import acquire_lock, new_lock, release_lock
@@ -35,7 +35,7 @@ class _Tasks(Struct):
     address: int  # of the kernel
     subject: int  # the address of the struct that it works on
     last: int
-    has_more: bool  # than one for each member
+    has_extra_tasks: bool  # There are more tasks than workers.
     next: Atomic
     error: Atomic
 
@@ -44,12 +44,12 @@ class _Helper(Struct):
     state: Atomic
     tasks: _Tasks
     first_task: int
-    member: int  # its number in any team, where the caller is 0
+    worker: int  # its number in any pool, where the caller is 0
     lock: int  # it sleeps on this
 
 
-class Team(Struct):
-    """One caller's means to share out work. All teams draw on the same helpers."""
+class WorkerPool(Struct):
+    """One caller's means to share out work. All pools draw on the same helpers."""
 
     size: int  # the most threads to use, the caller included
     handing_over: int
@@ -57,7 +57,7 @@ class Team(Struct):
     tasks: _Tasks
 
 
-_HELPERS = [_Helper(member=member) for member in range(1, MOST_THREADS)]
+_HELPERS = [_Helper(worker=worker) for worker in range(1, MOST_THREADS)]
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_HELPERS))  # their threads outlive the interpreter
 
 
@@ -70,33 +70,33 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_helpers)
 
 
-def new_team() -> Team:
-    return Team(size=1, handing_over=HANDING_OVER, helpers=_HELPERS, tasks=_Tasks())
+def new_pool() -> WorkerPool:
+    return WorkerPool(size=1, handing_over=HANDING_OVER, helpers=_HELPERS, tasks=_Tasks())
 
 
 @inline
-def threads_worth_using(team: Team, work: int, idle_time: int) -> int:
+def threads_worth_using(pool: WorkerPool, work: int, idle_time: int) -> int:
     """`idle_time` is how many nanoseconds ago the caller's last call ended."""
     if work < _WORTH_WAKING and idle_time > _SHORT_BREAK:
         return 1
     # With n threads the work takes `work / n + n * handing_over`, which is least at this n.
-    return max(1, min(int(math.sqrt(work / team.handing_over)), MOST_THREADS))
+    return max(1, min(int(math.sqrt(work / pool.handing_over)), MOST_THREADS))
 
 
 @kernel
-def _work(tasks: _Tasks, task: int, member: int) -> None:
-    while task < tasks.last and not observe(tasks.error):
-        error = try_call(tasks.address, tasks.subject, task, member)
+def _work(tasks: _Tasks, task: int, worker: int) -> None:
+    while task < tasks.last and not load_acquire(tasks.error):
+        error = try_call(tasks.address, tasks.subject, task, worker)
         if error:
-            publish(tasks.error, error)
-        task = fetch_add(tasks.next, 1) if tasks.has_more else tasks.last
+            store_release(tasks.error, error)
+        task = fetch_add(tasks.next, 1) if tasks.has_extra_tasks else tasks.last
 
 
 @inline
 def _reaches(helper: _Helper, state: int) -> bool:
     """Waits a microsecond or so."""
     for _ in range(_PAUSES):
-        if observe(helper.state) == state:
+        if load_acquire(helper.state) == state:
             return True
         pause()
     give_way()
@@ -106,67 +106,67 @@ def _reaches(helper: _Helper, state: int) -> bool:
 @kernel
 def _serve(helper: _Helper) -> None:
     idle_rounds = 0
-    while observe(helper.state) != _ABSENT:  # for ever, in a form that Numba can compile
+    while load_acquire(helper.state) != _ABSENT:  # for ever, in a form that Numba can compile
         idle_rounds += 1
         if _reaches(helper, _OFFERED):
-            if swap_if(helper.state, _OFFERED, _WORKING):
-                _work(helper.tasks, helper.first_task, helper.member)
-                publish(helper.state, _DONE)
+            if compare_exchange(helper.state, _OFFERED, _WORKING):
+                _work(helper.tasks, helper.first_task, helper.worker)
+                store_release(helper.state, _DONE)
             idle_rounds = 0
-        elif idle_rounds > _WAKEFUL_ROUNDS and swap_if(helper.state, _IDLE, _ASLEEP):
+        elif idle_rounds > _WAKEFUL_ROUNDS and compare_exchange(helper.state, _IDLE, _ASLEEP):
             acquire_lock(helper.lock)
             idle_rounds = 0
 
 
 @inline
-def start_helpers(team: Team) -> None:
+def start_helpers(pool: WorkerPool) -> None:
     """Needs the GIL. If the system refuses a thread, callers take back all that it is offered."""
-    for i in range(team.size - 1):
-        helper = team.helpers[i]
-        if observe(helper.state) == _ABSENT:
+    for i in range(pool.size - 1):
+        helper = pool.helpers[i]
+        if load_acquire(helper.state) == _ABSENT:
             helper.lock = new_lock()
             acquire_lock(helper.lock)
-            publish(helper.state, _IDLE)
+            store_release(helper.state, _IDLE)
             start_thread(_serve, helper)
 
 
 @inline
 def _offer(helper: _Helper, tasks: _Tasks, first_task: int) -> bool:
-    if not swap_if(helper.state, _IDLE, _RESERVED):
-        if not swap_if(helper.state, _ASLEEP, _RESERVED):
+    if not compare_exchange(helper.state, _IDLE, _RESERVED):
+        if not compare_exchange(helper.state, _ASLEEP, _RESERVED):
             return False
         release_lock(helper.lock)
     helper.tasks, helper.first_task = tasks, first_task
-    publish(helper.state, _OFFERED)
+    store_release(helper.state, _OFFERED)
     return True
 
 
 @inline
-def run_tasks(team: Team, address: int, subject: int, first: int, last: int) -> None:
-    """Calls a kernel with `(subject, task, member)` for each task, and raises any error.
+def run_tasks(pool: WorkerPool, address: int, subject: int, first: int, last: int) -> None:
+    """Calls a kernel with `(subject, task, worker)` for each task, and raises any error.
 
-    No two tasks with the same member run at once. Member i starts on task `first + i`, so from one
+    No two tasks with the same worker run at once. Worker i starts on task `first + i`, so from one
     run to the next it finds that task's data in its own cache.
     """
     if last - first == 1:
         raise_any(try_call(address, subject, first, 0))
         return
-    tasks, helpers, count = team.tasks, team.helpers, min(team.size, last - first) - 1
+    tasks, helpers, count = pool.tasks, pool.helpers, min(pool.size, last - first) - 1
     tasks.address, tasks.subject, tasks.last = address, subject, last
-    tasks.has_more = first + count + 1 < last
-    publish(tasks.next, first + count + 1)
-    publish(tasks.error, 0)
+    tasks.has_extra_tasks = first + count + 1 < last
+    store_release(tasks.next, first + count + 1)
+    store_release(tasks.error, 0)
     engaged = 0  # a bit for each helper
     for i in range(count):
         engaged |= _offer(helpers[i], tasks, first + i + 1) << i
     _work(tasks, first, 0)
     for i in range(count):
-        if not engaged >> i & 1 or swap_if(helpers[i].state, _OFFERED, _IDLE):
+        if not engaged >> i & 1 or compare_exchange(helpers[i].state, _OFFERED, _IDLE):
             engaged &= ~(1 << i)
             _work(tasks, first + i + 1, 0)
     for i in range(count):
         if engaged >> i & 1:
             while not _reaches(helpers[i], _DONE):
                 pass
-            publish(helpers[i].state, _IDLE)
-    raise_any(observe(tasks.error))
+            store_release(helpers[i].state, _IDLE)
+    raise_any(load_acquire(tasks.error))

@@ -10,8 +10,8 @@ from . import output
 from .batch import Batch
 from .devices import explaining_memory
 from .fill import IDS, fill_columns
-from .job import Job
 from .keywords import Keywords
+from .scratch import CallScratch
 
 _NAMES = ("input_ids", "attention_mask", "token_type_ids", "special_tokens_mask")
 _NAME_SET = frozenset(_NAMES)
@@ -49,28 +49,28 @@ def keywords_for(out: Mapping[str, torch.Tensor], keywords: Keywords) -> Keyword
     )
 
 
-def write_into(out: Mapping[str, torch.Tensor], job: Job) -> Batch:
+def write_into(out: Mapping[str, torch.Tensor], scratch: CallScratch) -> Batch:
     """Rows that the texts leave over become padding."""
     ids_out = out["input_ids"]
     capacity, width = ids_out.shape
-    request, rows, longest = job.request, job.rows, output.width_of(job)
+    request, rows, longest = scratch.request, scratch.rows, output.width_of(scratch)
     if rows > capacity:
         raise ValueError(f"out holds {capacity} rows, but there are {rows}")
     if longest > width:
-        row = job.shares.plan.sample
+        row = scratch.chunks.plan.sample
         raise ValueError(
             f"row {row} has {longest} tokens, but out holds {width}; pass truncation=True to cut it"
         )
-    if ids_out.is_cpu and job.device_ids is None:
+    if ids_out.is_cpu and scratch.device_ids is None:
         for column, name in enumerate(request.names):
-            fill_columns(job.filling, IDS, column, 1, out[name].numpy(), width)
+            fill_columns(scratch.filling, IDS, column, 1, out[name].numpy(), width)
     else:
         with explaining_memory(device := ids_out.device):
-            planes = output.planes_for(job, (len(out), capacity, width), width, device)
+            planes = output.planes_for(scratch, (len(out), capacity, width), width, device)
         for name, plane in zip(request.names, planes.unbind(), strict=True):
             out[name].copy_(plane, non_blocking=ids_out.is_cuda)
     increment_version(out.values())  # so that autograd knows that they have changed
     batch = Batch(out)
     if request.aligned:
-        batch.alignment = output.align(job, (capacity, width), width)
-    return output.finished(batch, job)
+        batch.alignment = output.align(scratch, (capacity, width), width)
+    return output.finished(batch, scratch)

@@ -18,7 +18,7 @@ _DTYPES = {
 }
 
 
-class Parcel(NamedTuple):
+class WordsBuffer(NamedTuple):
     memory: torch.Tensor
     sizes: list[int]  # in bytes, of each array
 

@@ -16,13 +16,13 @@ def low_bits(code: Code, count: ir.Value) -> ir.Value:
 
 
 @primitive(types.int64)
-def first_bit(code: Code, mask: ir.Value) -> ir.Value:
+def trailing_zeros(code: Code, mask: ir.Value) -> ir.Value:
     """The position of the lowest set bit; 64 if there is none."""
     return code.builder.cttz(mask, i1(0))
 
 
 @primitive(types.int64)
-def count_bits(code: Code, mask: ir.Value) -> ir.Value:
+def popcount(code: Code, mask: ir.Value) -> ir.Value:
     return code.builder.ctpop(mask)
 
 
@@ -38,7 +38,7 @@ def scramble(code: Code, value: ir.Value) -> ir.Value:
 
 
 @primitive(types.int64)
-def choose(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
+def select(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
     """`chosen if condition else otherwise`, which LLVM will not turn into a branch."""
     b = code.builder
     result = b.select(cgutils.is_not_null(b, condition), chosen, otherwise)
