@@ -57,7 +57,7 @@ def set_item(code: Code, span: SpanCode, index: ir.Value, value: ir.Value) -> No
 
 
 def _field(owner: types.Type, name: str) -> tuple[int, Any]:
-    """Its first cell and its annotation."""
+    """Returns a field's first cell and its annotation."""
     fields = {"size": (SIZE, int)} if isinstance(owner, BufferType) else owner.struct.fields
     return fields[name]
 

@@ -25,7 +25,7 @@ def _unbox_struct(_: StructType, obj: ir.Value, c: Any) -> NativeValue:
 def _unbox_span(kind: SpanType, obj: ir.Value, c: Any) -> NativeValue:
     code, b = Code(c.context, c.builder), c.builder
     view = c.pyapi.alloca_buffer()
-    contiguous = i32(0)  # PyBUF_SIMPLE: anything else is refused by the array itself
+    contiguous = i32(0)  # This is PyBUF_SIMPLE, so an array that is not contiguous refuses.
     failed = b.icmp_signed(
         "!=", code.call("PyObject_GetBuffer", i32, obj, view, contiguous), i32(0)
     )

@@ -18,17 +18,19 @@ def _first(span: SpanCode) -> ir.Value:
 
 @primitive(types.int64)
 def load_acquire(code: Code, cell: SpanCode) -> ir.Value:
+    """Reads a cell. Later reads see all that was written before its value was stored."""
     return code.builder.load_atomic(_first(cell), "acquire", 8)
 
 
 @primitive(types.none)
 def store_release(code: Code, cell: SpanCode, value: ir.Value) -> None:
+    """Writes a cell, after all of this thread's earlier writes."""
     code.builder.store_atomic(value, _first(cell), "release", 8)
 
 
 @primitive(types.int64)
 def fetch_add(code: Code, cell: SpanCode, amount: ir.Value) -> ir.Value:
-    """Returns the value before."""
+    """Adds to a cell and returns its earlier value. It orders no other memory."""
     return code.builder.atomic_rmw("add", _first(cell), amount, "monotonic")
 
 

@@ -14,7 +14,7 @@ from .lowering import POINTER, Code, i64, primitive
 
 @primitive(types.int64)
 def address_of(code: Code, target: Any) -> ir.Value:
-    """The address of a struct, a Python object or a `@kernel`."""
+    """Returns the address of a struct, a Python object or a `@kernel`."""
     if isinstance(target, ir.Value):
         return code.builder.ptrtoint(target, i64)
     target.machine_code()
@@ -26,7 +26,7 @@ def address_of(code: Code, target: Any) -> ir.Value:
 
 @primitive(types.int64)
 def try_call(code: Code, address: ir.Value, *arguments: ir.Value) -> ir.Value:
-    """Returns 0, or the error that the kernel raised, for `raise_any` on whichever thread."""
+    """Calls the kernel at an address. Returns 0, or its error, which any thread may `raise_any`."""
     b, convention = code.builder, code.context.call_conv
     kinds = [types.int64 if value.type == i64 else types.voidptr for value in arguments]
     values = [value if value.type == i64 else b.bitcast(value, POINTER) for value in arguments]
@@ -37,6 +37,7 @@ def try_call(code: Code, address: ir.Value, *arguments: ir.Value) -> ir.Value:
 
 @primitive(types.none)
 def raise_any(code: Code, error: ir.Value) -> None:
+    """Raises an error that `try_call` returned. It does nothing for 0."""
     b, convention = code.builder, code.context.call_conv
     with cgutils.if_unlikely(b, cgutils.is_not_null(b, error)):
         description = b.inttoptr(error, callconv.excinfo_ptr_t)

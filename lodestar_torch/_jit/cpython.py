@@ -19,7 +19,7 @@ _STR_FLAG = 1 << 28  # Py_TPFLAGS_UNICODE_SUBCLASS
 
 @primitive(OBJECTS)
 def list_items(code: Code, items: ir.Value) -> ir.Value:
-    """A list's own array, as `PyList_GET_ITEM` reads it. Valid until Python code next runs."""
+    """Returns a list's own array of items, which is valid until Python code next runs."""
     b = code.builder
     fields = b.bitcast(b.gep(items, [i64(_OBJECT_HEADER)]), i64.as_pointer())
     length, address = (b.load(code.cell(fields, i)) for i in range(2))
@@ -50,7 +50,7 @@ def is_list(code: Code, item: ir.Value) -> ir.Value:
 
 @primitive(types.UniTuple(types.int64, 3))
 def locate_str(code: Code, text: ir.Value) -> tuple[ir.Value, ...]:
-    """Address, length and item size of a string's own code points.
+    """Returns the address, length and item size of a string's own code points.
 
     Asking for UTF-8 instead would encode all of the string, and leave the copy attached to it.
     """
@@ -61,13 +61,13 @@ def locate_str(code: Code, text: ir.Value) -> tuple[ir.Value, ...]:
 
 @primitive(CHARS)
 def chars_at(code: Code, address: ir.Value, length: ir.Value, item_size: ir.Value) -> ir.Value:
-    """The string that `locate_str` found. Someone must still hold a reference to it."""
+    """Returns the string that `locate_str` found. Someone must still hold a reference to it."""
     return code.span(address, length, item_size)
 
 
 @primitive(types.int64)
 def natural_number(code: Code, item: ir.Value) -> ir.Value:
-    """The value of an `int`; negative for one that is negative or huge, and for anything else."""
+    """Returns the value of an `int`. It is negative for a huge one, and for any other object."""
     value = code.call("PyLong_AsSsize_t", i64, item)
     with cgutils.if_unlikely(code.builder, code.builder.icmp_signed("<", value, i64(0))):
         code.call("PyErr_Clear", ir.VoidType())
@@ -102,7 +102,7 @@ def append_list(code: Code, items: ir.Value, size: ir.Value) -> ir.Value:
 
 @primitive(types.none)
 def append_repeated(code: Code, items: ir.Value, sequence: ir.Value, count: ir.Value) -> None:
-    """`items.append(sequence * count)`."""
+    """Does `items.append(sequence * count)`."""
     _append_new(code, items, "PySequence_Repeat", sequence, count)
 
 

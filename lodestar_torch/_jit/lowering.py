@@ -26,7 +26,7 @@ POINTER = i8.as_pointer()
 
 
 class SpanType(types.Type):
-    """`items` lists the item types it may hold; with several, the span's `item_size` tells."""
+    """A span's type. If `items` lists several item types, the span's `item_size` says which."""
 
     def __init__(self, *items: types.Type) -> None:
         self.items = items
@@ -61,7 +61,8 @@ CHARS = SpanType(types.uint8, types.uint16, types.uint32)
 INTS = SpanType(types.int16, types.int32, types.int64)
 OBJECT = ObjectType("borrowed_object")
 OBJECTS = PointersType(OBJECT)
-SPAN_LAYOUT = ir.LiteralStructType([POINTER, i64, i64])  # address, length, item size
+# These are the address, length and item size.
+SPAN_LAYOUT = ir.LiteralStructType([POINTER, i64, i64])
 _PLAIN_TYPES = {
     int: types.int64,
     bool: types.boolean,
@@ -101,7 +102,7 @@ represent(ObjectType, lambda _: POINTER)
 
 
 class Code(NamedTuple):
-    """The function being generated."""
+    """The function that is being generated, with shortcuts for emitting code into it."""
 
     context: Any
     builder: ir.IRBuilder
@@ -138,7 +139,7 @@ class SpanCode:
             self.item_size = i64(self.items[0].bitwidth // 8)
 
     def pointer(self, index: ir.Value, to: ir.Type, count: ir.Value | None = None) -> ir.Value:
-        """Points at item `index`, for an access to one `to`, or else to `count` items."""
+        """Returns a pointer to item `index`, to access one `to`, or else `count` items."""
         b = self.code.builder
         offset = b.mul(index, self.item_size)
         if config.BOUNDSCHECK:

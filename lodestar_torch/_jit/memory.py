@@ -23,25 +23,26 @@ Int32s: TypeAlias = NDArray[np.int32]
 Int64s: TypeAlias = NDArray[np.int64]
 Uint32s: TypeAlias = NDArray[np.uint32]
 Float32s: TypeAlias = NDArray[np.float32]
-# Two spans whose item size is known only at run time.
-Chars: TypeAlias = NDArray[np.unsignedinteger[Any]]  # a string's code points: 1, 2 or 4 bytes each
-Ints: TypeAlias = NDArray[np.signedinteger[Any]]  # an output: int16, int32 or int64
-Atomic: TypeAlias = Annotated[int, "atomic"]  # a field that kernels reach through `atomics.py`
+# The item size of these two spans is known only at run time.
+# A string's code points take 1, 2 or 4 bytes each.
+Chars: TypeAlias = NDArray[np.unsignedinteger[Any]]
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]  # An output holds int16, int32 or int64.
+Atomic: TypeAlias = Annotated[int, "atomic"]  # Kernels reach such a field through `atomics.py`.
 
 Item = TypeVar("Item", bound=np.generic)
 
 # An array or buffer field is three int64 cells, and any other field is one.
 ADDRESS, SIZE, CAPACITY = range(3)
-ITEM_SIZE = CAPACITY  # a span has no capacity
+ITEM_SIZE = CAPACITY  # A span has no capacity, so that cell holds its item size.
 _ARRAY_CELLS = 3
-_GAP = 8  # cells around a struct, so that two threads' structs never share a cache line
+_GAP = 8  # These unused cells around a struct keep two threads off each other's cache lines.
 
 _HUGE_PAGE = 1 << 21
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
 
 def on_huge_pages(size: int) -> Bytes:
-    """Memory for a table that is probed at random, so that probes do not miss the TLB."""
+    """Returns memory for a table that is probed at random, so that probes do not miss the TLB."""
     if size < _HUGE_PAGE // 8:
         return np.empty(size, np.uint8)
     # NumPy asks for huge pages from 4 MiB up, and the system gives them where they are aligned.
@@ -50,7 +51,7 @@ def on_huge_pages(size: int) -> Bytes:
 
 
 def item_dtype(annotation: Any) -> Any:
-    """The scalar type of an `NDArray[...]` or `Buffer[...]` annotation."""
+    """Returns the scalar type of an `NDArray[...]` or `Buffer[...]` annotation."""
     item = annotation.__args__[-1]
     return item.__args__[0] if get_origin(item) is np.dtype else item
 
@@ -58,7 +59,8 @@ def item_dtype(annotation: Any) -> Any:
 class Buffer(Generic[Item]):
     """A struct's growable array. Kernels use `reserve`, `append`, `items` and `clear` on it."""
 
-    _cells = memoryview(bytes(8)).cast("q")  # for `__del__`, if Ctrl-C comes before `__init__`
+    # `__del__` reads this if Ctrl-C comes before `__init__` has run.
+    _cells = memoryview(bytes(8)).cast("q")
 
     def __init__(self, cells: memoryview, dtype: np.dtype[Item]) -> None:
         self._cells, self._dtype = cells, dtype
@@ -72,7 +74,7 @@ class Buffer(Generic[Item]):
         self._cells[SIZE] = size
 
     def view(self) -> NDArray[Item]:
-        """The items, in place: valid until a kernel next changes the buffer."""
+        """Returns the items in place. They are valid until a kernel changes the buffer."""
         if not self.size:
             return np.empty(0, self._dtype)
         memory = ctypes.c_char * (self._cells[CAPACITY] * self._dtype.itemsize)
@@ -81,7 +83,8 @@ class Buffer(Generic[Item]):
         return np.frombuffer(memoryview(in_place), self._dtype, self.size)
 
     def __del__(self, free: Any = _free, address: int = ADDRESS) -> None:
-        free(self._cells[address])  # bound as defaults: globals are gone at interpreter exit
+        # These names are bound as defaults, since globals are gone when Python exits.
+        free(self._cells[address])
 
 
 class Struct(int):
@@ -90,9 +93,10 @@ class Struct(int):
     As an int it is the address of its cells, which is the quickest thing to hand to a kernel.
     """
 
-    fields: ClassVar[dict[str, tuple[int, Any]]]  # name to first cell and annotation
+    fields: ClassVar[dict[str, tuple[int, Any]]]  # Each name has its first cell and its annotation.
     _size: ClassVar[int]
-    _buffers: ClassVar[list[tuple[str, slice, Any]]]  # each one's name, cells and dtype
+    # These are each buffer's name, cells and dtype.
+    _buffers: ClassVar[list[tuple[str, slice, Any]]]
 
     def __init_subclass__(cls) -> None:
         cls.fields, cls._size, cls._buffers = {}, 0, []

@@ -26,7 +26,7 @@ def _store_run(
 
     def store_all(item: types.Type) -> None:
         with b.if_else(b.icmp_signed(">=", count, i64(LANES))) as (long, short):
-            with long:  # the last step overlaps the one before it
+            with long:  # The last step overlaps the one before it.
                 last = b.sub(count, i64(LANES))
                 with cgutils.for_range_slice(b, i64(0), last, i64(LANES)) as (i, _):
                     store(item, i, LANES)
@@ -39,13 +39,13 @@ def _store_run(
 
 @primitive(types.none)
 def fill_run(code: Code, out: SpanCode, at: ir.Value, count: ir.Value, value: ir.Value) -> None:
-    """`out[at : at + count] = value`."""
+    """Does `out[at : at + count] = value`."""
     _store_run(code, out, at, count, lambda _, n: splat(code.builder, value, ir.VectorType(i64, n)))
 
 
 @primitive(types.none)
 def copy_run(code: Code, out: SpanCode, at: ir.Value, source: SpanCode, amount: ir.Value) -> None:
-    """`out[at : at + len(source)] = source + amount`."""
+    """Does `out[at : at + len(source)] = source + amount`."""
     b, item = code.builder, source.items[0]
 
     def load(i: ir.Value, lanes: int) -> ir.Value:

@@ -9,7 +9,7 @@ from .lowering import Code, i1, i64, primitive
 
 @primitive(types.int64)
 def low_bits(code: Code, count: ir.Value) -> ir.Value:
-    """The mask of the first `count` bytes; all of them from 64 on."""
+    """Returns a mask of the lowest `count` bits, or of all 64 if `count` is larger."""
     b = code.builder
     some = b.not_(b.shl(i64(-1), count))
     return b.select(b.icmp_unsigned("<", count, i64(64)), some, i64(-1))
@@ -17,7 +17,7 @@ def low_bits(code: Code, count: ir.Value) -> ir.Value:
 
 @primitive(types.int64)
 def trailing_zeros(code: Code, mask: ir.Value) -> ir.Value:
-    """The position of the lowest set bit; 64 if there is none."""
+    """Returns the position of the lowest set bit, or 64 if there is none."""
     return code.builder.cttz(mask, i1(0))
 
 
@@ -33,13 +33,13 @@ def top_bits(code: Code, value: ir.Value, count: ir.Value) -> ir.Value:
 
 @primitive(types.int64)
 def scramble(code: Code, value: ir.Value) -> ir.Value:
-    """Fibonacci hashing: every bit of the value reaches the top bits of the result."""
+    """Hashes a value so that every one of its bits reaches the top bits of the result."""
     return code.builder.mul(value, i64(0x9E3779B97F4A7C15))
 
 
 @primitive(types.int64)
 def select(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
-    """`chosen if condition else otherwise`, which LLVM will not turn into a branch."""
+    """Returns `chosen if condition else otherwise`, and LLVM will not turn it into a branch."""
     b = code.builder
     result = b.select(cgutils.is_not_null(b, condition), chosen, otherwise)
     result.set_metadata("unpredictable", b.module.add_metadata([]))
@@ -48,7 +48,7 @@ def select(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Valu
 
 @primitive(types.float64)
 def larger(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
-    """Of two floats, in one instruction: `max` takes several, to mind NaNs."""
+    """Returns the larger float in one instruction. `max` takes several, to allow for NaNs."""
     return code.builder.select(code.builder.fcmp_ordered(">", one, other), one, other)
 
 

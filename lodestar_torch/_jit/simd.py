@@ -16,7 +16,7 @@ from .scalars import low_bits
 
 BLOCK = 64
 KEY = 16
-LANES = 16  # the integers that the run operations move in one step
+LANES = 16  # The operations in `runs.py` move this many integers in one step.
 
 
 class BlockType(types.Type):
@@ -63,7 +63,7 @@ def _load_first(
         lanes = _lanes_of(b, low_bits(code, count), kind.count)
         name = f"llvm.masked.load.v{kind.count}{kind.element}.p0"
         return code.call(name, kind, pointer, i32(1), lanes, kind(None))
-    # Without masked moves LLVM would branch on every lane, so go through the stack.
+    # Without masked moves LLVM would branch on every lane, so this goes through the stack.
     spill, result = cgutils.alloca_once(b, kind), cgutils.alloca_once(b, kind)
     with b.if_else(b.icmp_signed("==", count, i64(kind.count)), likely=True) as (whole, partial):
         with whole:
@@ -87,7 +87,7 @@ def load_block(code: Code, span: SpanCode, at: ir.Value) -> ir.Value:
 
 @primitive(_BLOCK_TYPE)
 def load_chars(code: Code, text: SpanCode, at: ir.Value, count: ir.Value) -> ir.Value:
-    """Up to 64 characters, a byte each: any past U+00FF as 255, and zeros after `count`."""
+    """Loads up to 64 characters as bytes. Any past U+00FF is 255, and zeros follow `count`."""
 
     def narrowed(item: types.Type) -> ir.Value:
         b, kind = code.builder, vector_of(item, BLOCK)
@@ -104,6 +104,7 @@ def store_block(code: Code, span: SpanCode, at: ir.Value, block: ir.Value) -> No
 
 @primitive(types.int64)
 def between(code: Code, block: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
+    """Returns the mask of the bytes that lie from `low` to `high`, both included."""
     b = code.builder
     above = b.sub(block, splat(b, low, _BYTES))
     return b.bitcast(b.icmp_unsigned("<=", above, splat(b, b.sub(high, low), _BYTES)), i64)
@@ -139,6 +140,7 @@ def store_key(code: Code, span: SpanCode, at: ir.Value, key: ir.Value) -> None:
 
 @primitive(_KEY_TYPE)
 def either(code: Code, key: ir.Value, other: ir.Value) -> ir.Value:
+    """Returns the bitwise OR of two keys."""
     return code.builder.or_(key, other)
 
 

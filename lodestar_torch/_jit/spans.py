@@ -21,7 +21,8 @@ from .lowering import (
 )
 from .memory import ADDRESS, CAPACITY, SIZE
 
-KEPT_BYTES = 1 << 20  # `clear` gives back any more than this, so scratch shrinks after a huge call
+# `clear` frees a buffer larger than this, so a huge call leaves little behind.
+KEPT_BYTES = 1 << 20
 
 
 def _span_of(buffer: BufferType, *_: types.Type) -> SpanType:
@@ -33,7 +34,8 @@ def _subspan(code: Code, span: SpanCode, begin: ir.Value, end: ir.Value) -> ir.V
     return code.span(span.pointer(begin, i8, length), length, span.item_size)
 
 
-subspan = primitive(lambda span, *_: span)(_subspan)  # `span[begin:end]`
+# This is `span[begin:end]`, which kernels cannot write as a slice.
+subspan = primitive(lambda span, *_: span)(_subspan)
 
 
 @primitive(CHARS)
@@ -53,12 +55,13 @@ def item_size(code: Code, span: SpanCode) -> ir.Value:
 
 @primitive(_span_of)
 def items(code: Code, buffer: BufferCode) -> ir.Value:
+    """Returns a span of a buffer's items."""
     return code.span_in(buffer.cells, buffer.item)
 
 
 @primitive(_span_of)
 def reserve(code: Code, buffer: BufferCode, extra: ir.Value) -> ir.Value:
-    """A span of the buffer's items and `extra` more. Earlier spans of the buffer become invalid."""
+    """Returns a span of the buffer's items and `extra` more. Its earlier spans become invalid."""
     b, item_bytes = code.builder, i64(buffer.item.bitwidth // 8)
     address, size, capacity = (code.cell(buffer.cells, i) for i in (ADDRESS, SIZE, CAPACITY))
     needed = b.add(b.load(size), extra)
@@ -120,7 +123,7 @@ def free(code: Code, *buffers: BufferCode) -> None:
 
 @primitive(types.int64)
 def load8(code: Code, span: SpanCode, index: ir.Value) -> ir.Value:
-    """The 8 bytes that start at an item, as one little-endian number."""
+    """Returns the 8 bytes that start at an item, as one little-endian number."""
     return code.builder.load(span.pointer(index, i64), align=1)
 
 
@@ -139,6 +142,6 @@ def copy16(code: Code, target: SpanCode, to: ir.Value, source: SpanCode, at: ir.
 
 @primitive(types.none)
 def prefetch(code: Code, span: SpanCode, index: ir.Value) -> None:
-    """Starts loading an item's cache line. A hint: it reads nothing, so any index is safe."""
+    """Starts loading an item's cache line. It reads nothing, so any index is safe."""
     address = code.builder.gep(span.address, [code.builder.mul(index, span.item_size)])
     code.call("llvm.prefetch.p0", ir.VoidType(), address, i32(0), i32(3), i32(1))

@@ -21,9 +21,9 @@ from .memory import Atomic, Struct
 MOST_THREADS = 16
 
 # Work is counted in units that take about a nanosecond.
-HANDING_OVER = 1200  # what it costs to involve one more helper that is awake
+HANDING_OVER = 1200  # It costs this much to involve one more helper that is awake.
 _WORTH_WAKING = 1 << 16
-_SHORT_BREAK = 50_000  # nanoseconds
+_SHORT_BREAK = 50_000  # Calls this many nanoseconds apart count as back to back.
 _PAUSES, _WAKEFUL_ROUNDS = 64, 64
 
 # A caller moves a helper from IDLE or ASLEEP to RESERVED and OFFERED, and then from OFFERED or
@@ -32,8 +32,10 @@ _ABSENT, _ASLEEP, _IDLE, _RESERVED, _OFFERED, _WORKING, _DONE = range(7)
 
 
 class _Tasks(Struct):
-    address: int  # of the kernel
-    subject: int  # the address of the struct that it works on
+    """One run of numbered tasks, which the workers take by incrementing `next`."""
+
+    address: int  # This is the kernel's address.
+    subject: int  # This is the address of the struct that it works on.
     last: int
     has_extra_tasks: bool  # There are more tasks than workers.
     next: Atomic
@@ -41,24 +43,26 @@ class _Tasks(Struct):
 
 
 class _Helper(Struct):
+    """One helper thread. Only whoever moved `state` to RESERVED may write `tasks`."""
+
     state: Atomic
     tasks: _Tasks
     first_task: int
-    worker: int  # its number in any pool, where the caller is 0
-    lock: int  # it sleeps on this
+    worker: int  # This is its number in any pool. The caller is worker 0.
+    lock: int  # It sleeps by waiting for this lock.
 
 
 class WorkerPool(Struct):
     """One caller's means to share out work. All pools draw on the same helpers."""
 
-    size: int  # the most threads to use, the caller included
+    size: int  # At most this many threads work, the caller included.
     handing_over: int
     helpers: list[_Helper]
     tasks: _Tasks
 
 
 _HELPERS = [_Helper(worker=worker) for worker in range(1, MOST_THREADS)]
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_HELPERS))  # their threads outlive the interpreter
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_HELPERS))  # Their threads outlive the interpreter.
 
 
 def _forget_helpers() -> None:
@@ -76,7 +80,7 @@ def new_pool() -> WorkerPool:
 
 @inline
 def threads_worth_using(pool: WorkerPool, work: int, idle_time: int) -> int:
-    """`idle_time` is how many nanoseconds ago the caller's last call ended."""
+    """Returns how many threads pay. The caller's last call ended `idle_time` nanoseconds ago."""
     if work < _WORTH_WAKING and idle_time > _SHORT_BREAK:
         return 1
     # With n threads the work takes `work / n + n * handing_over`, which is least at this n.
@@ -85,6 +89,7 @@ def threads_worth_using(pool: WorkerPool, work: int, idle_time: int) -> int:
 
 @kernel
 def _work(tasks: _Tasks, task: int, worker: int) -> None:
+    """Runs tasks until none is left or one has failed. `fetch_add` gives each to one worker."""
     while task < tasks.last and not load_acquire(tasks.error):
         error = try_call(tasks.address, tasks.subject, task, worker)
         if error:
@@ -94,7 +99,7 @@ def _work(tasks: _Tasks, task: int, worker: int) -> None:
 
 @inline
 def _reaches(helper: _Helper, state: int) -> bool:
-    """Waits a microsecond or so."""
+    """Waits a microsecond or so for a helper to be in a state, and says whether it is."""
     for _ in range(_PAUSES):
         if load_acquire(helper.state) == state:
             return True
@@ -105,8 +110,14 @@ def _reaches(helper: _Helper, state: int) -> bool:
 
 @kernel
 def _serve(helper: _Helper) -> None:
+    """Runs a helper thread, which takes offers and sleeps when none comes.
+
+    The helper and the caller both leave OFFERED by `compare_exchange`, so exactly one of them does
+    the offered work. Storing DONE releases that work's results to the caller.
+    """
     idle_rounds = 0
-    while load_acquire(helper.state) != _ABSENT:  # for ever, in a form that Numba can compile
+    # This never ends, but Numba cannot compile `while True` here.
+    while load_acquire(helper.state) != _ABSENT:
         idle_rounds += 1
         if _reaches(helper, _OFFERED):
             if compare_exchange(helper.state, _OFFERED, _WORKING):
@@ -120,7 +131,7 @@ def _serve(helper: _Helper) -> None:
 
 @inline
 def start_helpers(pool: WorkerPool) -> None:
-    """Needs the GIL. If the system refuses a thread, callers take back all that it is offered."""
+    """Starts the pool's threads. It needs the GIL. Callers do the work of any that fail."""
     for i in range(pool.size - 1):
         helper = pool.helpers[i]
         if load_acquire(helper.state) == _ABSENT:
@@ -132,6 +143,11 @@ def start_helpers(pool: WorkerPool) -> None:
 
 @inline
 def _offer(helper: _Helper, tasks: _Tasks, first_task: int) -> bool:
+    """Offers a task to a helper, and wakes it if it sleeps. Returns False if it is busy.
+
+    Only one caller can reserve a helper. It writes the task before it stores OFFERED, so a helper
+    that sees OFFERED also sees the task.
+    """
     if not compare_exchange(helper.state, _IDLE, _RESERVED):
         if not compare_exchange(helper.state, _ASLEEP, _RESERVED):
             return False
@@ -156,7 +172,7 @@ def run_tasks(pool: WorkerPool, address: int, subject: int, first: int, last: in
     tasks.has_extra_tasks = first + count + 1 < last
     store_release(tasks.next, first + count + 1)
     store_release(tasks.error, 0)
-    engaged = 0  # a bit for each helper
+    engaged = 0  # This has a bit for each helper that holds an offer.
     for i in range(count):
         engaged |= _offer(helpers[i], tasks, first + i + 1) << i
     _work(tasks, first, 0)

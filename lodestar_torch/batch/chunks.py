@@ -27,19 +27,21 @@ from ..text.words import Words
 from .layout import Layout
 from .plan import PLANNED, TOO_MANY_POSITIONS, Plan, plan_rows, start_plan
 
-# Outcomes, beside the planner's. Kernels cannot make structs, so when chunks or workspaces are
+# These outcomes join the planner's. Kernels cannot make structs, so when chunks or workspaces are
 # missing, or the memo is full, Python must make them and call again.
 UNPREPARED, UNFINISHED = -1, -2
 
-_CHUNKS_AT_ONCE = 32  # for each thread, between checks for Ctrl-C
+_CHUNKS_AT_ONCE = 32  # Each thread encodes this many between checks for Ctrl-C.
 _KEPT_CHUNKS = 16  # This many for each thread keep their buffers between calls.
 
 
 class Chunk(Struct):
+    """Consecutive samples of a batch, with their tokens and planned rows."""
+
     tokens: Tokens
     plan: Plan
     first_row: int
-    first_position: int  # when rows are not padded
+    first_position: int  # This is where its rows start when they are not padded.
     # Only the Triton route uses these. `staging.py` explains marks.
     words: Words
     first_mark: int
@@ -49,24 +51,27 @@ class Chunk(Struct):
 
 
 class Chunks(Struct):
+    """A batch that has been cut into chunks, and all that the workers need to encode them."""
+
     pool: WorkerPool
-    each: list[Chunk]  # may hold more than are in use
+    each: list[Chunk]  # It may hold more than are in use.
     largest_chunk: int
     helpers_can_locate: bool
-    # Of the encoder:
+    # These come from the encoder.
     kernel: int
     cost_per_char: int
     memo: Memo
     workspaces: list[Struct]  # There is one for each worker of the pool.
-    # Of the batch:
+    # These describe the batch.
     layout: Layout
     texts: Texts
     text_size: int  # About how many bytes of the texts will be read.
     word_bounds: Buffer[np.int64]
-    cuts: Buffer[np.int64]  # chunk i has the samples from `cuts[i]` up to `cuts[i + 1]`
-    done: int  # how many chunks
-    window_positions: Atomic  # so far; a plan of windows can be far larger than its texts
-    plan: Plan  # their plans' figures, summed up
+    cuts: Buffer[np.int64]  # Chunk i has the samples from `cuts[i]` up to `cuts[i + 1]`.
+    done: int  # This many chunks have been encoded.
+    # Windows can be far larger than their texts, so their size so far is watched.
+    window_positions: Atomic
+    plan: Plan  # This sums up the chunks' plans.
 
 
 def new_chunk() -> Chunk:
@@ -150,7 +155,7 @@ def read_and_cut(
 
 @entry
 def take_as_one_chunk(chunks: Chunks, layout: Layout, samples: int) -> None:
-    """For a batch that has been read elsewhere."""
+    """Makes a single chunk of a batch that has been read elsewhere."""
     chunks.layout, chunks.done, chunks.cuts.size, chunks.pool.size = layout, 0, 0, 1
     append(chunks.cuts, 0, samples)
 
@@ -203,7 +208,7 @@ def _add_plan(whole: Plan, chunk: Chunk) -> None:
 
 @entry
 def encode_some(chunks: Chunks, address: int) -> tuple[int, int, int, int]:
-    """Returns an outcome, the number of rows, the length of the longest, and their total length.
+    """Encodes and plans more chunks. Returns an outcome, and the rows' count, longest and total.
 
     `address` is that of the encoder's kernel, or 0 if the chunks hold their tokens already.
     """

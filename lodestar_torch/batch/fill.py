@@ -10,10 +10,11 @@ from .chunks import Chunks, chunk_count
 from .layout import FIRST_TEXT, PADDING, PER_TOKEN, SECOND_TEXT, TEMPLATE, Layout, template_size
 from .plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SAMPLE, SECOND_COUNT, SECOND_START
 
-RAGGED = -1  # as a width: no padding, each row straight after the last
-IDS, OFFSETS, WORD_IDS = range(3)  # where a column's per-token values come from
+RAGGED = -1  # As a width, this means no padding: each row starts where the last ends.
+IDS, OFFSETS, WORD_IDS = range(3)  # These say where a column's per-token values come from.
 
-_ROWS_AT_ONCE = 8  # padded first and then written over, while they are in the L1 cache
+# This many rows are padded and then written over, while they are in the L1 cache.
+_ROWS_AT_ONCE = 8
 
 
 class Filling(Struct):
@@ -55,7 +56,7 @@ def _fill_column(
     at: int,
     width: int,
 ) -> None:
-    """`depth` numbers stand at each position: two for offsets, else one."""
+    """Writes one column of a chunk's rows. Each position has `depth` numbers: two for offsets."""
     before, between, after, pad_left = layout.before, layout.between, layout.after, layout.pad_left
     padding, first_value, second_value = column[PADDING], column[FIRST_TEXT], column[SECOND_TEXT]
     count, padded = len(rows) // ROW_CELLS, width != RAGGED
@@ -156,6 +157,7 @@ def fill_bounds(filling: Filling, bounds: Int64s) -> None:
 
 @entry
 def fill_samples(chunks: Chunks, samples: Int64s) -> None:
+    """Writes the number of the sample that each row came from."""
     for index in range(chunk_count(chunks)):
         chunk = chunks.each[index]
         for r in range(chunk.plan.count):

@@ -50,7 +50,7 @@ def keywords_for(out: Mapping[str, torch.Tensor], keywords: Keywords) -> Keyword
 
 
 def write_into(out: Mapping[str, torch.Tensor], scratch: CallScratch) -> Batch:
-    """Rows that the texts leave over become padding."""
+    """Writes the planned rows into `out`. Any rows that are left over become padding."""
     ids_out = out["input_ids"]
     capacity, width = ids_out.shape
     request, rows, longest = scratch.request, scratch.rows, output.width_of(scratch)
@@ -69,7 +69,7 @@ def write_into(out: Mapping[str, torch.Tensor], scratch: CallScratch) -> Batch:
             planes = output.planes_for(scratch, (len(out), capacity, width), width, device)
         for name, plane in zip(request.names, planes.unbind(), strict=True):
             out[name].copy_(plane, non_blocking=ids_out.is_cuda)
-    increment_version(out.values())  # so that autograd knows that they have changed
+    increment_version(out.values())  # Autograd must know that they have changed.
     batch = Batch(out)
     if request.aligned:
         batch.alignment = output.align(scratch, (capacity, width), width)

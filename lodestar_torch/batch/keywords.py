@@ -47,6 +47,7 @@ def keywords_from(given: Mapping[str, Any]) -> Keywords:
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
+    """Returns a keyword's value as an int of at least `least`, or says what is wrong with it."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an int, not {value!r}")
     if value < least:
@@ -55,7 +56,8 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 
 def chosen(name: str, value: Any, choices: dict[Any, Any]) -> Any:
-    value = getattr(value, "value", value)  # transformers passes its strategies as enums
+    """Returns what a keyword's value stands for, or lists the values that it may have."""
+    value = getattr(value, "value", value)  # transformers passes its strategies as enums.
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return choices[value]

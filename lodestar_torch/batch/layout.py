@@ -12,26 +12,29 @@ from ..vocab.template import Frame
 
 LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND = range(3)
 
-PADDING, FIRST_TEXT, SECOND_TEXT, TEMPLATE = range(4)  # the cells of a column
+PADDING, FIRST_TEXT, SECOND_TEXT, TEMPLATE = range(4)  # These are the cells of a column.
 # Over a text, this says that each token brings its own value. `PER_TOKEN - n` adds n to that value.
 PER_TOKEN = -2
-ABSENT = -1  # the word id and sequence id of padding and of template tokens
+ABSENT = -1  # This is the word id and the sequence id of padding and of template tokens.
 
 
 class Layout(Struct):
+    """One call's settings, as the kernels read them."""
+
     texts_per_row: int
-    is_split: bool  # each text is a list of words
+    is_split: bool  # Each text is a list of words.
     aligned: bool
-    word_limit: int  # how many of a text's words are read
-    tokens_per_char: int  # at most; given if the texts of a pair must be compared
-    budget: int  # the tokens that a row's texts may keep
+    word_limit: int  # No more of a text's words than this are read.
+    # A character gives at most this many. It is 0 unless the texts of a pair must be compared.
+    tokens_per_char: int
+    budget: int  # A row's texts may keep this many tokens.
     strategy: int
     cut_left: bool
-    overflow: bool  # what is cut becomes more rows
+    overflow: bool  # What is cut becomes more rows.
     stride: int
     most_positions: int
     pad_left: bool
-    before: int  # how many template tokens stand before the first text
+    before: int  # This many template tokens stand before the first text.
     between: int
     after: int
     columns: Int32s
@@ -45,7 +48,7 @@ def template_size(layout: Layout) -> int:
 def describe_columns(
     names: Sequence[str], frame: Frame, padding_id: int, id_count: int, texts_per_row: int
 ) -> list[list[int]]:
-    """One row of numbers for each name. `ragged_upload.py` explains the column of codes."""
+    """Returns a row of numbers for each name. `ragged_upload.py` explains the codes."""
     count, padding_code = len(frame.slots), id_count * texts_per_row
     slot_codes = range(padding_code + 1, padding_code + 1 + count)
     columns = {

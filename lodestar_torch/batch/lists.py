@@ -25,7 +25,7 @@ def _append_row(values: Int32s, numbers: object, flags: object, rows: object) ->
     varies = 0
     for i in range(len(values)):
         varies |= values[i] ^ values[0]
-    if len(values) and not varies and values[0] < 2:  # most masks and type ids
+    if len(values) and not varies and values[0] < 2:  # Most masks and type ids are like this.
         append_repeated(rows, list_items(flags)[values[0]], len(values))
         return
     row, known = list_items(append_list(rows, len(values))), list_items(numbers)
@@ -62,7 +62,7 @@ def ids_as_list(scratch: CallScratch) -> list[int]:
 
 
 def flat_columns(scratch: CallScratch) -> tuple[Int32s, Int64s, Alignment | None]:
-    """Each output with its rows end to end, and the rows' bounds and alignment."""
+    """Returns each output with its rows end to end, and the rows' bounds and alignment."""
     request, bounds, width, size = (
         scratch.request,
         output.row_bounds(scratch),
@@ -79,7 +79,8 @@ def flat_columns(scratch: CallScratch) -> tuple[Int32s, Int64s, Alignment | None
     scratch.release()
 
     fixed_width = request.least_width + -request.least_width % request.multiple
-    if 0 < fixed_width < width:  # unlike a tensor's, these rows need not grow with an uncut one
+    # Unlike a tensor's rows, these need not all grow to the width of one that was not cut.
+    if 0 < fixed_width < width:
         lengths = np.maximum(np.diff(unpadded), fixed_width)
         kept = (np.arange(width) < lengths[:, None])[
             :, :: -1 if request.layout.pad_left else 1

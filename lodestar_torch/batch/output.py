@@ -14,12 +14,13 @@ from .pipeline import too_many_positions
 from .scratch import CallScratch
 
 _LAZY_POSITIONS = 1 << 22
-_CALLERS_LINE = 5  # width_of, padded, the tokenizer's `_batch` and `__call__`, then the caller
+# A warning skips `width_of`, `padded`, `_batch` and `__call__` to reach the caller.
+_CALLERS_LINE = 5
 _INT64 = np.dtype(np.int64)
 
 
 def width_of(scratch: CallScratch) -> int:
-    """The output's width, once that is known to be allowed."""
+    """Returns the output's width. Refuses a batch that is too large, and warns of an uncut row."""
     request, longest = scratch.request, scratch.longest
     width = longest if longest > request.least_width else request.least_width
     width += -width % request.multiple
@@ -53,7 +54,7 @@ def deliver(array: Ints, device: torch.device) -> torch.Tensor:
 def planes_for(
     scratch: CallScratch, shape: tuple[int, ...], width: int, device: torch.device
 ) -> torch.Tensor:
-    """The first `shape[0]` columns as one tensor, either on `device` or ready to be copied there.
+    """Returns the first `shape[0]` columns as one tensor, on `device` or ready to go there.
 
     If the shape has more rows than were planned, the rest are padding.
     """
@@ -71,18 +72,18 @@ def planes_for(
 def planes(
     scratch: CallScratch, shape: tuple[int, ...], width: int, device: torch.device
 ) -> torch.Tensor:
-    """Like `planes_for`, but always on the device."""
+    """Returns what `planes_for` does, but always on the device."""
     with explaining_memory(device):
         return upload(planes_for(scratch, shape, width, device), device)
 
 
 def _on_cpu(scratch: CallScratch, shape: tuple[int, ...], width: int) -> Ints:
-    """Like `planes`, as an array, which is quicker to make and to slice."""
+    """Returns what `planes` does as an array, which is quicker to make and to slice."""
     if scratch.device_ids is not None:
         return planes(scratch, shape, width, scratch.device_ids.device).cpu().numpy()
     request, count = scratch.request, shape[0]
     if shape[1] * width > _LAZY_POSITIONS and request.ends_in_zeros:
-        # Most of a huge batch's cost is the system's, in supplying pages: zeros can do without.
+        # Most of a huge batch's time goes on new pages, and zeros that are never written need none.
         array = np.zeros(shape, request.numpy_dtype)
         fill_columns(scratch.filling, IDS, 0, count - 1, array[:-1], width)
         return array
@@ -92,6 +93,7 @@ def _on_cpu(scratch: CallScratch, shape: tuple[int, ...], width: int) -> Ints:
 
 
 def align(scratch: CallScratch, shape: tuple[int, ...], width: int) -> Alignment:
+    """Returns each position's offsets, word id and sequence id."""
     request = scratch.request
     offsets, first = np.empty((*shape, 2), request.numpy_dtype), len(request.names)
     ids = np.empty((2, *shape), np.int32)
@@ -101,7 +103,7 @@ def align(scratch: CallScratch, shape: tuple[int, ...], width: int) -> Alignment
 
 
 def row_bounds(scratch: CallScratch) -> Int64s:
-    """Of the rows laid end to end without padding."""
+    """Returns where each row starts and ends when the rows lie end to end without padding."""
     fill_bounds(scratch.filling, bounds := np.empty(scratch.rows + 1, _INT64))
     return bounds
 
@@ -112,6 +114,10 @@ def row_samples(scratch: CallScratch) -> Int64s:
 
 
 def padded(scratch: CallScratch, device: torch.device, one_storage: bool = False) -> Batch:
+    """Returns the call's batch, and releases its scratch.
+
+    With `one_storage`, CPU tensors share one block of memory, to leave a process in one piece.
+    """
     request, rows, width = scratch.request, scratch.rows, width_of(scratch)
     shape, batch = (len(request.names), rows, width), Batch()
     if device is CPU:

@@ -17,19 +17,21 @@ PLANNED, TOO_SHORT, STRIDE_TOO_LARGE, TOO_MANY_POSITIONS = range(4)
 
 
 class Plan(Struct):
+    """The rows that some samples become, and figures about them."""
+
     rows: Buffer[np.int64]
     outcome: int
-    count: int  # of rows
-    total: int  # the rows' lengths added up
+    count: int  # This is the number of rows.
+    total: int  # This is the sum of their lengths.
     longest: int
     shortest: int
-    sample: int  # the one with the longest row, or the one that could not be planned
-    window: int  # of the one whose stride was too large
+    sample: int  # This sample has the longest row, or could not be planned.
+    window: int  # If a sample's stride was too large, this was its window.
 
 
 @inline
 def _kept(layout: Layout, first: int, second: int) -> tuple[int, int]:
-    """How many tokens each text keeps; a negative count if the strategy cannot be met."""
+    """Returns how many tokens each text keeps. One is negative if the strategy cannot be met."""
     budget = layout.budget
     if first + second <= budget:
         return first, second
@@ -45,7 +47,7 @@ def _kept(layout: Layout, first: int, second: int) -> tuple[int, int]:
 
 @inline
 def _window_count(layout: Layout, count: int, kept: int) -> int:
-    """0 if the windows could not move on."""
+    """Returns how many windows a text needs, or 0 if the stride keeps them from advancing."""
     if not layout.overflow or kept == count:
         return 1
     step = kept - layout.stride
@@ -54,6 +56,7 @@ def _window_count(layout: Layout, count: int, kept: int) -> int:
 
 @inline
 def _window(layout: Layout, count: int, kept: int, index: int) -> tuple[int, int]:
+    """Returns where one of a text's windows starts, and its size."""
     skipped = index * (kept - layout.stride)
     size = min(kept, count - skipped)
     return (count - skipped - size if layout.cut_left else skipped), size
@@ -94,7 +97,7 @@ def plan_rows(layout: Layout, tokens: Tokens, first_sample: int, plan: Plan) -> 
         for k in range(windows):
             first_index, second_index = 0, k
             if k and first_windows > 1:
-                # The oracle's order: both first windows, then the first text's later windows
+                # Hugging Face's order is: both first windows, then the first text's later windows
                 # with each of the second's, then its first window with the second's later ones.
                 first_index, second_index = divmod(k - 1 + second_windows, second_windows)
                 if first_index == first_windows:

@@ -61,7 +61,7 @@ class RowSettings:
 
 
 class Request:
-    """Made once for each set of keywords, so that a call spends nothing on them."""
+    """One set of keywords, checked and settled. It is kept, so a call spends nothing on them."""
 
     # A tensor given as a keyword can change, and the cache would not notice. Whoever uses such a
     # request calls this, which takes it out of the cache.
@@ -175,7 +175,7 @@ class Request:
 def request_maker(
     settings: RowSettings, tokens_per_char: int, id_count: int
 ) -> Callable[..., Request]:
-    """A function from a shape and the arguments of `Keywords` to a request, which it keeps."""
+    """Returns a cached function from a shape and the arguments of `Keywords` to a request."""
 
     @functools.lru_cache(_KEPT_REQUESTS)
     def request(shape: Shape, *keywords: Any, **named: Any) -> Request:

@@ -24,7 +24,7 @@ from .staging import Staging
 LARGEST_CHUNK = 1 << 17  # The words of this much work fit in the L2 cache.
 
 _MOST_CHUNKS = 1024  # Making a chunk takes as long as encoding it, so this many are kept.
-_LARGE = 1 << 18  # characters and tokens: such a batch may leave buffers to shrink
+_LARGE = 1 << 18  # A batch with more characters and tokens than this may leave large buffers.
 
 
 class Encoder(Protocol):
@@ -32,15 +32,15 @@ class Encoder(Protocol):
 
     id_count: int  # Every id that it gives is below this.
     most_tokens_per_char: int
-    cost_per_char: int  # relative to WordPiece's
+    cost_per_char: int  # This is relative to WordPiece's.
     idle_scratch: list[Any]
 
     @property
     def kernel(self) -> int:
-        """The address of `encode(workspace, texts, first, last, tokens)`; 0 if Python must help."""
+        """The address of `encode(workspace, texts, first, last, tokens)`, or 0 without one."""
 
     def memo(self) -> Memo:
-        """One that is not full."""
+        """Returns a memo that is not full."""
 
     def workspace(self, memo: Memo) -> Struct: ...
 
@@ -72,17 +72,17 @@ class CallScratch:
         "total",
     )
 
-    encoder: Encoder  # only while it is lent, so that a tokenizer is freed as soon as it is dropped
+    encoder: Encoder  # It is set only during a call, so that a dropped tokenizer is freed at once.
     request: Request
     first_row: int  # What messages call the first row.
-    size: int  # of the strings
-    # As planned:
+    size: int  # This counts the strings' characters.
+    # These describe the planned rows.
     rows: int
     longest: int
     total: int
 
     def __init__(self, encoder: Encoder) -> None:
-        self.device_ids: torch.Tensor | None = None  # from the Triton matcher
+        self.device_ids: torch.Tensor | None = None  # The Triton matcher leaves its ids here.
         self.total = self.released_at = 0
         self.chunks = Chunks(
             pool=new_pool(),
@@ -94,20 +94,22 @@ class CallScratch:
             texts=Texts(),
             plan=Plan(),
         )
-        preload(shrink)  # with the rest, or DataLoader workers might each compile it later
+        # It loads now with the rest, or each DataLoader worker might compile it later.
+        preload(shrink)
         self.filling, self.staging = Filling(chunks=self.chunks), Staging(chunks=self.chunks)
 
     def make_chunks(self) -> None:
-        """As many as the batch has been cut into."""
+        """Makes any chunks that are missing for the batch's cuts."""
         chunks = self.chunks
         if (missing := chunks.cuts.size - 1 - len(chunks.each)) > 0:
             chunks.each = [*chunks.each, *(new_chunk() for _ in range(missing))]
 
     def make_workspaces(self, count: int) -> list[Struct]:
+        """Returns at least `count` workspaces, all on the encoder's current memo."""
         chunks, memo = self.chunks, self.encoder.memo()
         if chunks.workspaces and chunks.memo is not memo:
             chunks.workspaces = []
-            self.encoder.idle_scratch.clear()  # they would keep the old memo alive
+            self.encoder.idle_scratch.clear()  # They would keep the old memo alive.
         if (missing := count - len(chunks.workspaces)) > 0:
             new = [self.encoder.workspace(memo) for _ in range(missing)]
             chunks.memo, chunks.workspaces = memo, chunks.workspaces + new
@@ -117,6 +119,7 @@ class CallScratch:
         return perf_counter_ns() - self.released_at
 
     def release(self) -> None:
+        """Hands this back to the encoder for a later call. Nothing may read it afterwards."""
         if self.size + self.total > _LARGE:
             if len(self.chunks.each) > _MOST_CHUNKS:
                 self.chunks.each = self.chunks.each[:_MOST_CHUNKS]

@@ -41,18 +41,18 @@ class Staging(Struct):
 
     chunks: Chunks
     room: int  # The last batch's stream, in percent of its text. It sizes the next one's.
-    # On the way up:
+    # These are for writing the stream.
     rules: Rules
     is_packed: bool  # The chunks hold their words already.
     longest_word: int
     stream: Bytes
     taken: Atomic
-    # On the way back:
+    # These are for taking back what the device reported.
     reported: Int32s
     ids: Int32s
     piece_sizes: Int32s
     prefix_size: int
-    # For the kernel that fills the output:
+    # These are for the kernel that fills the output.
     table: Int32s
     cells: int
 

@@ -9,8 +9,8 @@ from .devices import SideStream, explaining_memory, host_tensor, upload
 from .scratch import CallScratch, WordEncoder
 from .staging import take_reported, write_stream
 
-_LEAST_ROOM = 125  # In percent of the text. English needs about 105.
-_ROOM_PER_STRING = 4  # bytes
+_LEAST_ROOM = 125  # This is in percent of the text. English needs about 105.
+_ROOM_PER_STRING = 4  # Each string also gets this many bytes, for its mark.
 _NO_IDS = np.empty(0, np.int32)
 
 

@@ -19,7 +19,7 @@ def _narrowed(array: Any) -> Any:
 
 
 def to_send(planes: torch.Tensor) -> Any:
-    """Each plane of integers in the narrowest type that holds it; or else the tensor itself."""
+    """Returns each plane in the narrowest type that holds it, or the tensor if it is too big."""
     if planes.is_cpu and planes.numel() <= _MOST_PIPED_BYTES:
         array = planes.numpy()
         narrow = [_narrowed(plane) for plane in array]

@@ -11,14 +11,14 @@ from .tokens import Tokens
 def align(
     sizes: Int32s, prefix_size: int, words: Words, token_ends: Int32s, tokens: Tokens
 ) -> None:
-    """Covers the ids that have none yet. `token_ends` counts, from there, up to each word's end."""
+    """Aligns the ids that have no offsets yet. `token_ends` counts from them to each word's end."""
     starts, ends, origins = items(words.starts), items(words.ends), items(words.origins)
     text_ends = items(words.text_ends)
     ids, first = items(tokens.ids), tokens.word_ids.size
     offsets = reserve(tokens.offsets, 2 * (len(ids) - first))
     word_ids = reserve(tokens.word_ids, len(ids) - first)
     token, word, word_id = first, 0, tokens.next_word_id
-    for text in range(len(text_ends) + 1):  # the last text may go on in the next call
+    for text in range(len(text_ends) + 1):  # The last text may go on in the next call.
         if text:
             word_id = 0
         while word < (text_ends[text] if text < len(text_ends) else len(starts)):

@@ -18,8 +18,8 @@ from .memo import SLOT_IDS, Memo, MemoCursor
 from .pieces import Pieces
 from .tokens import Tokens, end_texts, start_tokens
 
-_PACKED_BYTES = 1 << 13  # text is packed and matched in turns, so that it stays in the L1 cache
-_GROUP = 2048  # words whose keys are made together
+_PACKED_BYTES = 1 << 13  # Text is packed and matched in turns, so that it stays in the L1 cache.
+_GROUP = 2048  # The memo's keys are made for this many words at a time.
 
 
 class Workspace(Struct):
@@ -95,7 +95,7 @@ def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None
     text, text_ends = reserve(words.text, SLACK), items(words.text_ends)
     starts, ends = items(words.starts), items(words.ends)
     known = tokens.ids.size
-    most = min(len(text), len(starts) * work.max_chars)  # a piece takes a character at least
+    most = min(len(text), len(starts) * work.max_chars)  # A piece takes at least one character.
     ids = reserve(tokens.ids, most + SLOT_IDS)
     ids, count = subspan(ids, known, len(ids)), 0
     token_ends = reserve(work.token_ends, len(starts))
@@ -114,7 +114,7 @@ def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None
 
 @kernel
 def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens) -> None:
-    """The text stage and the match in one kernel."""
+    """Runs the text stage and the matcher in turns, over the texts from `first` up to `last`."""
     rules, words = work.rules, work.words
     start_packing(words, first)
     start_tokens(tokens)
@@ -148,5 +148,5 @@ def make_workspace(pieces: Pieces, memo: Memo) -> Workspace:
 
 
 def warm_up(pieces: Pieces, memo: Memo) -> None:
-    """Matching the vocabulary's own words fills the memo with them."""
+    """Fills a memo with the vocabulary's own words, by matching them."""
     match_packed(make_workspace(pieces, memo), pieces.whole_words().as_words(), Tokens())

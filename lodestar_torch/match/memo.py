@@ -23,24 +23,25 @@ from .._jit.simd import KEY, either, load_key, same, store_key, without_last_byt
 from .._jit.spans import copy16, load8, prefetch, reserve, store8, subspan
 
 SLOT_IDS = 4
-LONGEST_WORD = 256  # bytes
+LONGEST_WORD = 256  # A word of more bytes than this is never stored.
 NO_SLOT = -1
-AHEAD = 128  # how many words early a slot is fetched
+AHEAD = 128  # A slot is prefetched this many words before it is needed.
 
-_SLOT, _VALUE = 8, 4  # in int32s: a slot's size, and where what follows its key starts
+_SLOT, _VALUE = 8, 4  # A slot has this many int32s, and its value starts at this one.
 _SLOT_BITS, _LOG_CELLS = 19, 1 << 20
-_MOST_WORDS = 3 << _SLOT_BITS - 3  # fuller than 3/8, too many words would miss their home
-_MOST_PROBES = 16  # so that words chosen to collide cannot make look-ups slow
-_EMPTY = ~0x02020202  # every byte is 0xFD
-_HASHED = ~0x0303030303030303  # every byte is 0xFC: the second half of a long word's key
-_GRANTED_WORDS, _GRANTED_CELLS = 64, 2048  # room is taken in lots, so that threads seldom meet
+_MOST_WORDS = 3 << _SLOT_BITS - 3  # In a table over 3/8 full, too many words miss their home slot.
+_MOST_PROBES = 16  # This keeps words that were chosen to collide from making look-ups slow.
+_EMPTY = ~0x02020202  # Every byte is 0xFD, which no word holds.
+_HASHED = ~0x0303030303030303  # Every byte is 0xFC. This is the second half of a long word's key.
+# A thread takes room in lots of this size, so that threads seldom meet.
+_GRANTED_WORDS, _GRANTED_CELLS = 64, 2048
 
 
 class Memo(Struct):
     slots: Int32s
     log: Int32s
-    padding: Bytes  # zeros and then 0xFFs: a window on it pads a key of any size
-    granted: Int64s  # how many words, and how many of the log's cells
+    padding: Bytes  # It holds zeros and then 0xFFs, so a window on it pads a key of any size.
+    granted: Int64s  # These count the words and the log's cells that threads have taken room for.
     is_full: Atomic
 
 
@@ -50,7 +51,7 @@ class MemoCursor(Struct):
     memo: Memo
     keys: Buffer[np.int64]
     homes: Buffer[np.int32]
-    # The room that it has been granted:
+    # This is the room that it has taken and not yet used.
     words_left: int
     log_at: int
     log_stop: int
@@ -74,9 +75,10 @@ class MemoKeeper:
         old = self._memo
         if old is None or old.is_full:
             new = _make_memo()
-            if old is None:  # text that fills a memo has more use for the room
+            # Only the first is warmed. Text that fills a memo has more use for the room.
+            if old is None:
                 self._warm_up(new)
-            if self._memo is old:  # else another thread was quicker
+            if self._memo is old:  # Otherwise another thread was quicker.
                 self._memo = new
         return cast(Memo, self._memo)
 
@@ -98,13 +100,13 @@ def _hash(padding: Bytes, text: Bytes, start: int, end: int) -> int:
 def find_homes(
     cursor: MemoCursor, text: Bytes, starts: Int32s, ends: Int32s
 ) -> tuple[Int64s, Int32s]:
-    """Each word's key and first slot. In short loops, the hashing vectorizes."""
+    """Returns each word's key and home slot. The loops are kept apart so that they vectorize."""
     slots, padding, count, long_words = cursor.memo.slots, cursor.memo.padding, len(starts), 0
     keys, homes = reserve(cursor.keys, 2 * count), reserve(cursor.homes, count + AHEAD)
     for w in range(count):
         start, size = starts[w], ends[w] - starts[w]
         store_key(keys, 2 * w, either(load_key(text, start), load_key(padding, max(KEY - size, 0))))
-        homes[long_words] = w  # kept only if the count moves on: no branch to miss
+        homes[long_words] = w  # This is kept only if the count moves on, which avoids a branch.
         long_words += size >= KEY
     for i in range(long_words):
         w = homes[i]
@@ -118,6 +120,10 @@ def find_homes(
 
 @inline
 def _holds(slots: Int32s, slot: int, keys: Int64s, w: int) -> bool:
+    """Says whether a slot holds word w's key. If so, the slot's value is complete.
+
+    A writer stores the key last, after a release fence, which this acquire fence pairs with.
+    """
     holds = same(load_key(slots, slot), load_key(keys, 2 * w))
     acquire_fence()
     return holds
@@ -131,7 +137,7 @@ def _copy_ids(slots: Int32s, slot: int, ids: Int32s, at: int) -> int:
 
 @inline
 def recall_at_home(slots: Int32s, keys: Int64s, homes: Int32s, w: int, ids: Int32s, at: int) -> int:
-    """The usual case. Writes a word's ids and returns their count, or else 0."""
+    """Writes the ids of a short word that is in its home slot. Returns their count, or else 0."""
     prefetch(slots, homes[w + AHEAD])
     return _copy_ids(slots, homes[w], ids, at) if _holds(slots, homes[w], keys, w) else 0
 
@@ -145,11 +151,15 @@ def _word_cells(size: int) -> int:
 def recall(
     cursor: MemoCursor, w: int, text: Bytes, start: int, end: int, ids: Int32s, at: int
 ) -> tuple[int, int]:
-    """Any case. Also returns the slot for `remember` to use, if any."""
+    """Looks a word up past its home slot, or in the log, and writes its ids.
+
+    Returns their count, or 0 if the word is not there. Also returns a free slot for `remember` to
+    use, or `NO_SLOT`.
+    """
     slots, log, padding = cursor.memo.slots, cursor.memo.log, cursor.memo.padding
     keys, home, size = reserve(cursor.keys, 2 * w + 2), reserve(cursor.homes, w + 1)[w], end - start
     for step in range(0, _SLOT * _MOST_PROBES, _SLOT):
-        slot = home ^ step  # the first step stays in the cache line
+        slot = home ^ step  # The first step stays in the same cache line.
         if _holds(slots, slot, keys, w):
             count = _copy_ids(slots, slot, ids, at)
             if count:
@@ -173,6 +183,7 @@ def recall(
 
 @inline
 def _take_room(cursor: MemoCursor, cells: int) -> bool:
+    """Takes room for one word and its log cells, which no other thread gets. False if full."""
     memo = cursor.memo
     if not cursor.words_left:
         if fetch_add(memo.granted, _GRANTED_WORDS) >= _MOST_WORDS:
@@ -198,7 +209,11 @@ def remember(
     at: int,
     count: int,
 ) -> None:
-    """Unless there is no room, or another thread has taken the slot."""
+    """Stores a word's ids, unless the memo is full or another thread took the slot first.
+
+    `compare_exchange` on the value claims the slot, so it has one writer. The key is written last,
+    so no reader matches the slot before its value and its log entry are complete.
+    """
     memo, size = cursor.memo, end - start
     slots, log, value = memo.slots, memo.log, slot + _VALUE
     cells = 0 if size < KEY and count <= SLOT_IDS else _word_cells(size) + count + -count % SLOT_IDS

@@ -25,18 +25,19 @@ class Pieces:
             [*map(str.encode, ids), *map(marker_of, added_ids)], [*ids.values(), *added_ids]
         )
         self.trie = pack_trie(self.keys, self.prefix)
-        self.sizes = np.zeros(self.keys.ids.max(initial=unknown_id) + 1, np.int32)  # bytes, by id
+        # This holds each id's size in bytes.
+        self.sizes = np.zeros(self.keys.ids.max(initial=unknown_id) + 1, np.int32)
         self.sizes[self.keys.ids[: len(ids)]] = np.diff(self.keys.bounds[: len(ids) + 1])
         self._copies = {self.trie.device: self.trie}
 
     def trie_on(self, device: torch.device) -> torch.Tensor:
-        """Each device gets its own copy on first use."""
+        """Returns the trie on a device. Each device gets its own copy on first use."""
         if device not in self._copies:
             self._copies[device] = self.trie.to(device)
         return self._copies[device]
 
     def whole_words(self) -> PackedWords:
-        """The pieces that are words, to warm a memo. The commonest come first."""
+        """Returns the pieces that are whole words, commonest first, to warm a memo with."""
         text = np.append(self.keys.text, np.zeros(SLACK, np.uint8))
         bounds = self.keys.bounds.astype(np.int32)
         starts, ends = bounds[:-1], bounds[1:]

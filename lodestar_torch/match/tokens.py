@@ -9,9 +9,9 @@ from .._jit.spans import append, clear, items, reserve
 
 class Tokens(Struct):
     ids: Buffer[np.int32]
-    bounds: Buffer[np.int64]  # text i has `ids[bounds[i] : bounds[i + 1]]`
-    # Only if alignment is asked for:
-    offsets: Buffer[np.int32]  # a start and an end for each token
+    bounds: Buffer[np.int64]  # Text i has `ids[bounds[i] : bounds[i + 1]]`.
+    # These are filled only if alignment is asked for.
+    offsets: Buffer[np.int32]  # Each token has a start and an end.
     word_ids: Buffer[np.int32]
     next_word_id: int
 
@@ -32,9 +32,10 @@ def end_texts(tokens: Tokens, text_ends: Int64s, token_ends: Int32s, first: int)
 
 @kernel
 def join_words(tokens: Tokens, word_bounds: Int64s) -> None:
-    """Makes one text of each run of texts that are really its words."""
+    """Joins the texts that are really one text's split words, and numbers those words."""
     bounds, word_ids = reserve(tokens.bounds, len(word_bounds)), items(tokens.word_ids)
-    joined = tokens.bounds.size  # built after the old bounds, since a text may have no words
+    # The new bounds are built after the old, since a text with no words would overtake them.
+    joined = tokens.bounds.size
     for text in range(len(word_bounds)):
         first = word_bounds[text] - word_bounds[0]
         bounds[joined + text] = bounds[first]

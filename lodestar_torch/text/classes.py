@@ -17,9 +17,9 @@ Kind = Literal[
     "whitespace",
     "word_or_non_word",
     "word_or_punctuation",
-    "hugging_face_whitespace",  # `word_or_non_word` by the oracle's older `\w`
+    "hugging_face_whitespace",  # This is `word_or_non_word` by Hugging Face's older `\w`.
     "none",
-    "pattern",  # the kernels leave the text whole, and the pattern splits it afterwards
+    "pattern",  # The kernels leave the text whole, and the pattern splits it afterwards.
 ]
 
 
@@ -87,7 +87,7 @@ _PORTABLE = re.compile(rf"{_PORTABLE_RUN}(?:\|{_PORTABLE_RUN})*")
 
 
 def portable_pattern(splitter: Splitter) -> str:
-    """The split as a pattern of spelled-out ranges, which every regex engine reads alike."""
+    """Returns the split as a pattern of spelled-out ranges, which all regex engines read alike."""
     if splitter.pattern is not None:
         if splitter.pattern.flags & re.IGNORECASE or not _PORTABLE.fullmatch(
             splitter.pattern.pattern

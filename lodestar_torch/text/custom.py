@@ -19,8 +19,8 @@ class Rewritten(NamedTuple):
 
     strings: list[str]
     is_normalized: Bytes
-    shifts: Int64s  # where each string starts in its text, once that is normalized
-    text_ends: Int64s  # counted in strings
+    shifts: Int64s  # Each string starts here in its text, once that is normalized.
+    text_ends: Int64s  # Each text ends after this many strings.
 
 
 def checked(normalizer: Callable[[str], str], text: str) -> str:
@@ -33,7 +33,7 @@ def checked(normalizer: Callable[[str], str], text: str) -> str:
 def rewrite(
     normalizer: Callable[[str], str], texts: list[str], stretches: PackedWords
 ) -> Rewritten:
-    """`stretches` are the texts packed with alignment, but neither normalized nor split."""
+    """Normalizes each stretch. They come packed with alignment, not normalized and not split."""
     begins, ends = stretches.spans().T.tolist()
     is_normalized = (stretches.text[stretches.starts] != MARKER).view(np.uint8)
     strings, shifts = [], []
@@ -54,7 +54,7 @@ def split_with_pattern(pattern: Any, stretches: PackedWords) -> PackedWords:
     data = stretches.text.tobytes()
     char_starts = np.flatnonzero(stretches.text & 0xC0 != 0x80)
     firsts = np.searchsorted(char_starts, stretches.starts).tolist()
-    spans: list[int] = []  # in characters of the whole buffer
+    spans: list[int] = []  # These count characters from the start of the buffer.
     counts = [0]
     for start, end, first in zip(
         stretches.starts.tolist(), stretches.ends.tolist(), firsts, strict=True

@@ -13,7 +13,7 @@ from .read import LONGEST_TEXT
 
 class Shape(NamedTuple):
     texts_per_row: int
-    is_split: bool = False  # each text is a list of words
+    is_split: bool = False  # Each text is a list of words.
 
 
 SINGLES, PAIRS = Shape(1), Shape(2)
@@ -35,11 +35,12 @@ class Inputs:
         word_bounds: Int64s | None = None,
     ) -> None:
         self.strings, self.rows, self.shape = strings, rows, shape
-        self.word_bounds = word_bounds  # for split words: which strings make up each text
-        self.first_row = 0  # what messages call the first row, which in a stream is not 0
+        # For split words, this says which strings make up each text.
+        self.word_bounds = word_bounds
+        self.first_row = 0  # Messages call the first row this. In a stream it is not 0.
 
     def without_strings(self) -> "Inputs":
-        """The batch's shape, which is all that matters once its words are packed."""
+        """Returns the batch's shape alone, which is all that matters once its words are packed."""
         inputs = Inputs([], self.rows, self.shape, self.word_bounds)
         inputs.first_row = self.first_row
         return inputs
@@ -96,7 +97,7 @@ def _listed(texts: Any, name: str) -> list[Any]:
     if isinstance(texts, str):
         return [texts]
     check_collection(texts, name)
-    if hasattr(texts, "to_pylist"):  # Arrow's arrays iterate over wrappers
+    if hasattr(texts, "to_pylist"):  # Arrow's arrays iterate over wrappers, not strings.
         return texts.to_pylist()
     return _listed(texts.tolist(), name) if hasattr(texts, "tolist") else list(texts)
 
@@ -117,7 +118,8 @@ def _is_pair(item: Any, is_split: bool) -> bool:
 
 
 def gather(texts: Any, text_pair: Any = None, is_split: bool = False) -> Inputs:
-    if text_pair is None and not is_split:  # the two usual cases, without a look at the others
+    """Copies a call's texts into `Inputs`. The strings themselves are checked as they are read."""
+    if text_pair is None and not is_split:  # The two usual cases come first, for speed.
         if type(texts) is str:
             return Inputs([texts], 1)
         if type(texts) is list and texts and type(texts[0]) is str:

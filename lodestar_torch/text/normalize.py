@@ -29,20 +29,20 @@ from . import unicode
 from .unicode import BREAK, Unicode, find_replacement, load_unicode, to_utf8, without_surrogate
 
 TABLE_CHARS = 0x10000
-ENTRY = 16  # a table entry: the bytes, and their count in the last
+ENTRY = 16  # A table entry holds a character's bytes, and their count in its last byte.
 MOST_BYTES_PER_CHAR = ENTRY - 1
 SPACE = ord(" ")
 
-_FEW = 5  # with more irregular characters than this in a block, all of it goes through the table
+_FEW = 5  # With more irregular characters than this in a block, all of it goes through the table.
 
 
 class Normalizer(Struct):
     unicode: Unicode
-    clean: bool  # delete controls, and turn whitespace into spaces
+    clean: bool  # Controls are deleted, and whitespace becomes spaces.
     space_cjk: bool
     strip_marks: bool
     lowercase: bool
-    break_punctuation: bool  # put BREAK around non-ASCII punctuation, for `split_bert`
+    break_punctuation: bool  # BREAK goes around non-ASCII punctuation, for `split_bert`.
     table: Bytes
 
 
@@ -107,7 +107,7 @@ def _fill_table(normalizer: Normalizer) -> None:
 
 @inline
 def first_byte(normalizer: Normalizer, code: int) -> int:
-    """The first byte that a character turns into; 0 if it vanishes or is outside the table."""
+    """Returns a character's first normalized byte, or 0 if it vanishes or is outside the table."""
     table = normalizer.table
     return table[code * ENTRY] if code < TABLE_CHARS and table[code * ENTRY + ENTRY - 1] else 0
 
@@ -155,7 +155,7 @@ def normalize(
 
 
 def normalize_str(normalizer: Normalizer, text: str) -> bytes:
-    """The bytes that the text stage makes of one string, BREAKs included."""
+    """Returns the bytes that the text stage makes of one string, BREAKs included."""
     out = np.empty(len(text) * MOST_BYTES_PER_CHAR + BLOCK, np.uint8)
     return out[: _write_chars(normalizer, unicode.code_points(text), out)].tobytes()
 

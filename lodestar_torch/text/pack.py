@@ -16,7 +16,7 @@ from .scan import MARKER_SIZE, NOT_FOUND, Scanner, find_token, reported_span, wi
 from .split import split_bert, split_by_class
 from .words import SLACK, Words, check_size
 
-STRETCH = 1 << 13  # characters
+STRETCH = 1 << 13  # Text is normalized this many characters at a time.
 
 
 @kernel
@@ -36,7 +36,7 @@ def _add_marker(
 def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_origin: int) -> None:
     """Adds the words of text that holds no raw token."""
     begin = end = words.text.size
-    for first in range(0, len(text), STRETCH):  # so that room for the worst case stays small
+    for first in range(0, len(text), STRETCH):  # This keeps the room for the worst case small.
         chars = subspan(text, first, min(first + STRETCH, len(text)))
         room = len(chars) * MOST_BYTES_PER_CHAR + BLOCK + SLACK
         out, origins = reserve(words.text, room), reserve(words.origins, room if aligned else 0)
@@ -74,12 +74,13 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
 
 @kernel
 def _tail_start(rules: Rules, text: Chars, count: int) -> int:
-    """A place to start reading that has at least `count` words after it, or else 0."""
+    """Returns a place to start reading that has at least `count` words after it, or else 0."""
     normalizer, at = rules.normalizer, len(text) - 1
     while at > 0:
         if text[at - 1] == SPACE and first_byte(normalizer, text[at]) > SPACE:
             count -= 1
-        elif first_byte(normalizer, text[at]) == SPACE:  # CJK is spaced out, and so a word
+        # A CJK character is spaced out, so it is a word.
+        elif first_byte(normalizer, text[at]) == SPACE:
             count -= normalizer.table[text[at] * ENTRY + ENTRY - 1] > 1
         if count <= 0:
             return at

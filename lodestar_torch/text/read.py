@@ -10,8 +10,8 @@ from .._jit.simd import BLOCK
 from .._jit.spans import items, prefetch, reserve
 
 NO_LIMIT = 1 << 40
-LONGEST_TEXT = (1 << 31) - 1  # offsets are held as int32
-CHARS_PER_WORD = 5  # a guess, for how far to read and for sharing out work
+LONGEST_TEXT = (1 << 31) - 1  # Offsets are held as int32.
+CHARS_PER_WORD = 5  # This guess decides how far to read, and how work is shared out.
 
 TEXTS_AHEAD = 6
 WORK_PER_TEXT = 32
@@ -29,16 +29,16 @@ _GROUP_SIZE, _GROUP_WORK, _GROUP_CELLS = range(3)
 class Texts(Struct):
     """Strings located in memory. Their list must live, unchanged, while this is in use."""
 
-    strings: int  # The address of the list.
+    strings: int  # This is the list's address.
     word_limit: int
     tokens_per_char: int  # If given, enough of each two texts is read to tell which is longer.
     table: Buffer[np.int64]
     groups: Buffer[np.int64]
-    from_end: bool  # the word limits count back from each text's end
-    aligned: bool  # record where each word came from
-    # Given only for the stretches that a caller's normalizer has rewritten:
-    shifts: Int64s  # what to add to each text's offsets
-    rewritten: Bytes  # whether a text is normalizer output, in which no special token counts
+    from_end: bool  # The word limits count back from each text's end.
+    aligned: bool  # Where each word came from is recorded.
+    # These are given only for the stretches that a caller's normalizer has rewritten.
+    shifts: Int64s  # This is added to each text's offsets.
+    rewritten: Bytes  # This marks the normalizer's output, in which no special token counts.
 
 
 @inline
@@ -49,13 +49,13 @@ def text_at(texts: Texts, index: int) -> Chars:
 
 @inline
 def word_limit(texts: Texts, index: int) -> int:
-    """How many of a text's words can matter. A word gives a token at least, so no more are read."""
+    """Returns how many of a text's words can matter, since each gives at least one token."""
     return items(texts.table)[index * _CELLS + _WORD_LIMIT]
 
 
 @inline
 def prefetch_text(texts: Texts, index: int, last: int) -> None:
-    """Strings lie all over the heap, so the CPU cannot guess which comes next."""
+    """Starts loading a string. They lie all over the heap, so the CPU cannot guess the next."""
     if index < last:
         prefetch(items(texts.table), (index + TEXTS_AHEAD) * _CELLS)
         for line in range(_LINES_AHEAD):
@@ -64,7 +64,7 @@ def prefetch_text(texts: Texts, index: int, last: int) -> None:
 
 @inline
 def work_for(texts: Texts, index: int) -> int:
-    """About how long a text will take, counted in plain characters."""
+    """Estimates how long a text will take, counted in plain characters."""
     table, row = items(texts.table), index * _CELLS
     chars = min(table[row + _LENGTH], table[row + _WORD_LIMIT] * CHARS_PER_WORD)
     return chars * min(table[row + _ITEM_SIZE], 2) + WORK_PER_TEXT

@@ -10,10 +10,10 @@ from .._jit.spans import as_chars, reserve
 from .unicode import from_utf8
 from .words import Words
 
-# What a character does under `split_by_class`.
+# These say what a character does under `split_by_class`.
 DROPPED = 0
-ALONE = 1  # it is a word by itself
-IN_WORD = 2  # neighbours of one class form a word
+ALONE = 1  # It is a word by itself.
+IN_WORD = 2  # Neighbours of one class form a word.
 IN_OTHER_RUN = 3
 
 
@@ -24,7 +24,7 @@ def _add_positions(positions: Buffer[np.int32], mask: int, base: int) -> None:
 
 @inline
 def split_bert(text: Bytes, begin: int, end: int, words: Words) -> None:
-    """BERT's split, on text that the normalizer has cleaned and given BREAKs."""
+    """Splits as BERT does. The normalizer must have cleaned the text and put in its BREAKs."""
     letter_carry = mark_carry = 0
     for at in range(begin, end + 1, BLOCK):
         block, inside = load_block(text, at), low_bits(end - at)
@@ -41,7 +41,7 @@ def split_bert(text: Bytes, begin: int, end: int, words: Words) -> None:
 
 @kernel
 def split_by_class(classes: Bytes, text: Bytes, begin: int, end: int, words: Words) -> None:
-    """Any split that a class for each code point can express."""
+    """Splits by a table that gives each code point one of the classes above."""
     starts, ends = reserve(words.starts, end - begin + 1), reserve(words.ends, end - begin + 1)
     started = ended = words.starts.size
     previous, at = DROPPED, begin
@@ -49,7 +49,8 @@ def split_by_class(classes: Bytes, text: Bytes, begin: int, end: int, words: Wor
         code, after = from_utf8(as_chars(text), at)
         current = classes[code]
         boundary = (current != previous) | (current == ALONE)
-        starts[started] = ends[ended] = at  # kept only if the count moves on: no branch to miss
+        # This is kept only if the count moves on, which avoids a branch.
+        starts[started] = ends[ended] = at
         started += boundary & (current != DROPPED)
         ended += boundary & (previous != DROPPED)
         previous, at = current, after

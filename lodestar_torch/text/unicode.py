@@ -11,24 +11,24 @@ from .._jit.memory import Bytes, Chars, Int32s, Struct
 DATA_FILE = resources.files(__package__) / "unicode.npz"  # The package may be in a zip file.
 CODE_POINTS = 0x110000
 
-CONTROL = 1  # BERT deletes it
+CONTROL = 1  # BERT deletes it.
 SPACE = 2
 PUNCTUATION = 4
 CJK = 8
-WORD = 16  # `\w`, which an added token's `single_word` goes by
-STRIPS = 32  # it changes when decomposed and stripped of non-spacing marks
+WORD = 16  # It matches `\w`, which an added token's `single_word` goes by.
+STRIPS = 32  # It changes when it is decomposed and stripped of non-spacing marks.
 LOWERS = 64
 
-REPLACEMENT_ROW = 5  # a code point, how many replace it, and up to three that do
+REPLACEMENT_ROW = 5  # A row holds a code point, how many replace it, and up to three that do.
 
-# Two bytes that UTF-8 never holds, so that no text can imitate them.
-BREAK = 0xFF  # ends a word where the text has no space
-MARKER = 0xFE  # starts a word that stands for an added token
+# UTF-8 never holds these two bytes, so no text can imitate them.
+BREAK = 0xFF  # It ends a word where the text has no space.
+MARKER = 0xFE  # It starts a word that stands for an added token.
 
 
 class Unicode(Struct):
     flags: Bytes
-    stripped: Int32s  # replacement rows, sorted by code point
+    stripped: Int32s  # These replacement rows are sorted by code point.
     lowered: Int32s
 
 
@@ -40,7 +40,7 @@ def load_unicode() -> Unicode:
 
 @kernel
 def find_replacement(rows: Int32s, code: int) -> int:
-    """Where the row of `code`, which must have one, starts."""
+    """Returns where the replacement row of `code` starts. It must have one."""
     low, high = 0, len(rows) // REPLACEMENT_ROW
     while high - low > 1:
         middle = (low + high) >> 1
@@ -58,7 +58,7 @@ def without_surrogate(code: int) -> int:
 
 @kernel
 def to_utf8(code: int) -> tuple[int, int]:
-    """The bytes as one little-endian number, and how many they are."""
+    """Returns a code point's UTF-8 as one little-endian number, and its size in bytes."""
     if code < 0x80:
         return code, 1
     utf8, size = 0, 1
@@ -79,7 +79,7 @@ def utf8_size(lead: int) -> int:
 
 @inline
 def from_utf8(text: Chars, at: int) -> tuple[int, int]:
-    """The code point at a position in valid UTF-8, and the position after it."""
+    """Returns the code point at a position in valid UTF-8, and the position after it."""
     lead = text[at]
     if lead < 0x80:
         return lead, at + 1

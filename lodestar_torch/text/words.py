@@ -15,8 +15,8 @@ from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
 from .._jit.simd import BLOCK
 from .._jit.spans import assign
 
-MOST_BYTES = (1 << 31) - 2 * BLOCK  # positions are int32
-SLACK = BLOCK  # bytes after the text that kernels may read
+MOST_BYTES = (1 << 31) - 2 * BLOCK  # Positions are held as int32.
+SLACK = BLOCK  # Kernels may read this many bytes past the end of the text.
 
 
 @inline
@@ -30,20 +30,21 @@ class Words(Struct):
     starts: Buffer[np.int32]
     ends: Buffer[np.int32]
     text_ends: Buffer[np.int64]
-    origins: Buffer[np.int32]  # if asked for: the character that each byte came from
-    # Where packing stands, since one long text can fill the buffers many times over.
+    # If alignment is asked for, this holds the character that each byte came from.
+    origins: Buffer[np.int32]
+    # These say where packing stands, since one long text can fill the buffers many times over.
     index: int
-    position: int  # the next character to normalize
-    scanned: int  # the next character at which an added token could start
-    cut: int  # where the current stretch ends
+    position: int  # This is the next character to normalize.
+    scanned: int  # This is the next character at which an added token could start.
+    cut: int  # The current stretch ends here.
     last_token_end: int
-    room: int  # how many more of this text's words can matter; 0 between texts
+    room: int  # This many more of the text's words can matter. It is 0 between texts.
 
 
 class PackedWords(NamedTuple):
     """`Words` as arrays, for the ways to a matcher that pass through Python."""
 
-    text: Bytes  # ends with SLACK spare bytes
+    text: Bytes  # It ends with SLACK spare bytes.
     starts: Int32s
     ends: Int32s
     text_ends: Int64s
@@ -51,16 +52,16 @@ class PackedWords(NamedTuple):
 
     @classmethod
     def of(cls, words: Words) -> Self:
-        """Views, valid until a kernel next touches the buffers."""
+        """Returns views of the buffers, which are valid until a kernel next touches them."""
         return cls(*(getattr(words, name).view() for name in cls._fields))
 
     def as_words(self, words: Words | None = None) -> Words:
-        """A copy, in new buffers or in those given."""
+        """Returns a copy, in new buffers or in those given."""
         _load(words := words or Words(), *self)
         return words
 
     def spans(self) -> Int32s:
-        """Each word's start and end in its text. Needs the origins."""
+        """Returns each word's start and end in its text. The origins must have been recorded."""
         return np.stack([self.origins[self.starts], self.origins[self.ends - 1] + 1], 1)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from .words import PackedWords
 
-# The arrays of `PackedWords`, with the widest items first, so that each starts aligned.
+# These are the arrays of `PackedWords`. The widest items come first, so each starts aligned.
 _DTYPES = {
     "text_ends": np.int64,
     "starts": np.int32,
@@ -20,7 +20,7 @@ _DTYPES = {
 
 class WordsBuffer(NamedTuple):
     memory: torch.Tensor
-    sizes: list[int]  # in bytes, of each array
+    sizes: list[int]  # This is each array's size in bytes.
 
     @classmethod
     def of(cls, words: PackedWords) -> Self:
@@ -31,7 +31,7 @@ class WordsBuffer(NamedTuple):
         return cls(torch.from_numpy(np.concatenate(arrays)), list(map(len, arrays)))
 
     def words(self) -> PackedWords:
-        """Views of the memory."""
+        """Returns the arrays, as views of the memory."""
         memory, edges = self.memory.numpy(), pairwise(accumulate(self.sizes, initial=0))
         return PackedWords(
             **{
