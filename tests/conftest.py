@@ -77,6 +77,20 @@ def pytest_runtest_call(item):
 
 
 @pytest.fixture
+def cuda(monkeypatch):
+    """Makes `device="cuda"` usable, lowers auto's threshold to 1,000 bytes, and forgets probes."""
+    from lodestar_torch.batch import route
+
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(route, "usable_cuda_device", lambda device: torch.device("cpu", 0))
+    monkeypatch.setattr(route, "TRITON_BYTES_PER_THREAD", 1000)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    route._is_trusted.cache_clear()
+    yield {"device": "cuda"}
+    route._is_trusted.cache_clear()
+
+
+@pytest.fixture
 def tiny_chunks(monkeypatch):
     """New tokenizers cut even a small batch into many chunks, for four threads."""
     monkeypatch.setattr("lodestar_torch.batch.scratch.LARGEST_CHUNK", 50)

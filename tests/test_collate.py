@@ -2,8 +2,10 @@ import contextlib
 import dataclasses
 import pickle
 import sqlite3
+import subprocess
 import sys
 from multiprocessing import get_all_start_methods
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,13 +110,11 @@ def test_labels_keep_their_values_under_any_default_dtype(tok, default):
         torch.set_default_dtype(torch.float32)
 
 
-def test_a_batchs_tensors_change_independently(where):
-    batch = (
-        lt.Collator(small(where), device=where["device"])(["a b"])
-        if where["matcher"] == "cpu"
-        else small(where)("a b")
-    )
-    loss = torch.nn.Embedding(999, 2, device=where["device"])(batch.input_ids).sum()
+@pytest.mark.parametrize("matcher", ["cpu", "triton"])
+def test_a_batchs_tensors_change_independently(cuda, matcher):
+    batch = lt.Collator(small(cuda | {"matcher": matcher}), **cuda)(["a b"])
+    assert len({tensor.untyped_storage().data_ptr() for tensor in batch.values()}) == 1
+    loss = torch.nn.Embedding(999, 2, device=batch.input_ids.device)(batch.input_ids).sum()
     batch.attention_mask[:, 0] = 0
     loss.backward()
     batch.labels = batch.input_ids
@@ -186,16 +186,44 @@ def test_only_its_own_collator_finishes_a_batch(tok):
         lt.Collator(small(), split=True).finish(lt.Collator(tok, split=True)(["a"]))
 
 
+LOADED_LATE = """
+import sys
+from lodestar_torch._jit import compile as jit
+from support import small
+from test_sentencepiece import create, trained
+import lodestar_torch as lt
+
+def refuse(function, build):
+    sys.exit(f"{function.__name__} would be compiled in a worker")
+
+model, split = sys.argv[1], sys.argv[2] == "True"
+tok = create(trained()) if model == "unigram" else small()
+windows = {"max_length": 8, "return_overflowing_tokens": True, "return_offsets_mapping": True}
+collators = [lt.Collator(tok, split=split, **keywords) for keywords in ({}, windows)]
+jit.cached = refuse
+for collate in collators:
+    for samples in (["hello " * 99] * 3000, [("a", "b", 1)], [(["a", "b"], [1, 2])]):
+        collate(samples)
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "split"), [("wordpiece", False), ("wordpiece", True), ("unigram", False)]
+)
+def test_a_collator_loads_every_kernel_that_its_workers_need(model, split):
+    """A fresh process shows each first use of a kernel, however warm the disk's cache is."""
+    command = [sys.executable, "-c", LOADED_LATE, model, str(split)]
+    subprocess.run(command, cwd=Path(__file__).parent, check=True)
+
+
 class Watched:
-    """Reports, from inside a worker, whether it compiled a kernel or started CUDA."""
+    """Reports, from inside a worker, whether it started CUDA."""
 
     def __init__(self, collate):
         self.collate = collate
 
     def __call__(self, samples):
-        announce = sys.modules["lodestar_torch._jit.compile"]._announce_compiling
-        announce.cache_clear()
-        return self.collate(samples), announce.cache_info().currsize or torch.cuda.is_initialized()
+        return self.collate(samples), torch.cuda.is_initialized()
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")

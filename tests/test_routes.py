@@ -24,18 +24,6 @@ LARGE = ["hello unaffable world " * 10] * 5
 
 
 @pytest.fixture
-def cuda(monkeypatch):
-    """Makes `device="cuda"` usable, lowers auto's threshold to 1,000 bytes, and forgets probes."""
-    if not torch.cuda.is_available():
-        monkeypatch.setattr(route, "usable_cuda_device", lambda device: torch.device("cpu", 0))
-    monkeypatch.setattr(route, "TRITON_BYTES_PER_THREAD", 1000)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    route._is_trusted.cache_clear()
-    yield {"device": "cuda"}
-    route._is_trusted.cache_clear()
-
-
-@pytest.fixture
 def probes_again():
     probe.triton_failure.cache_clear()
     yield
