@@ -19,7 +19,7 @@ from folders import (
 )
 from hypothesis import settings
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
-from support import UNCASED, as_lists, hub_folder
+from support import UNCASED, as_lists, hub_folder, small
 from transformers import AutoTokenizer
 
 import lodestar_torch as lt
@@ -134,6 +134,27 @@ def test_an_added_token_after_a_repeated_line_has_its_recorded_id(bert):
     tok = bert({}, [*WORD_PIECES, "red", "cub"], added_tokens={"vixen": len(IDS) + 1})
     assert tok.encode_to_ids("vixen", False) == [len(IDS) + 1]
     assert tok.vocabulary_size == len(IDS) + 2
+
+
+def test_any_whitespace_that_ends_a_line_is_dropped(bert, tmp_path):
+    """Chinese vocabularies hold such lines, and they count for the ids of added tokens."""
+    lines = ["\u2028", "##\u2028", "\u3000", "cub\xa0", "kit\x1f", "pup"]
+    tok = bert({}, [*WORD_PIECES, *lines], added_tokens={"vixen": len(IDS) + len(lines)})
+    texts = ["cub kit vixen ## red"]
+    assert results(tok.as_transformers(), texts) == oracle_results(tmp_path, texts)
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type"), [("own", "phi3"), ("Salesforce/blip2-flan-t5-xl", "blip-2")]
+)
+def test_a_checkpoint_whose_class_transformers_overrules(tmp_path, monkeypatch, name, model_type):
+    monkeypatch.chdir(tmp_path)
+    small().save_pretrained(name)
+    write(Path(name), "config.json", {"model_type": model_type})
+    config = {"tokenizer_class": "BertTokenizer", "do_lower_case": False}
+    write(Path(name), "tokenizer_config.json", config)
+    tok = lt.BertTokenizer.from_pretrained(name, device="cpu")
+    assert results(tok.as_transformers(), ["Hello"]) == oracle_results(name, ["Hello"])
 
 
 def test_a_keyword_names_only_a_token_that_exists(bert):

@@ -68,6 +68,11 @@ def test_a_tokenizer_with_other_rules_is_refused(tmp_path, options):
     assert model.tokenizer is before
 
 
+def test_a_piece_that_only_the_new_tokenizer_finds_whole_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="would change the model's ids"):
+        small().with_added_tokens(["##ing"]).install(model_for(small(), tmp_path))
+
+
 def test_lowercasing_that_unigram_cannot_do_is_refused(tmp_path):
     tok = create(trained())
     with pytest.raises(ValueError, match="would change the model's ids"):

@@ -146,6 +146,17 @@ def test_a_token_that_a_user_added_is_no_control_piece_in_any_role(tmp_path):
         assert tok.vocabulary.eos_id not in tok.encode_to_ids("</s>", False)
 
 
+def test_the_saved_types_do_not_pass_to_the_pieces_of_a_new_vocabulary(tmp_path):
+    """transformers carries the config over when a vocabulary is trained anew or pruned."""
+    create(trained()).save_pretrained(tmp_path)
+    pipeline = json.loads((tmp_path / "tokenizer.json").read_bytes())
+    pipeline["model"]["vocab"][1:1] = [["▁vixen", -1.0]]
+    write(tmp_path, "tokenizer.json", pipeline)
+    tok = lt.SentencePieceTokenizer.from_pretrained(tmp_path, device="cpu")
+    assert tok.encode_to_ids("vixen") == AutoTokenizer.from_pretrained(tmp_path).encode("vixen")
+    assert tok.token_to_id("</s>") not in tok.encode_to_ids("</s>")
+
+
 @pytest.mark.parametrize("through_adapter", [False, True])
 def test_keys_that_are_not_used_here_are_carried_through(tmp_path, through_adapter):
     old, new = tmp_path / "old", tmp_path / "new"

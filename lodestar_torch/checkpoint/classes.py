@@ -108,9 +108,19 @@ CLASSES = {
 )
 # For these types of model, transformers follows tokenizer.json whichever class the files name.
 ALWAYS_GENERIC = (
-    "bigbird_pegasus kosmos-2 modernbert modernbert-decoder nystromformer pegasus_x pix2struct "
-    "umt5 xlm-roberta-xl"
+    "EvollaModel arctic aria beam bigbird_pegasus canary chatlm cohere_asr ernie4_5 ernie4_5_moe "
+    "flex_olmo fuyu glm glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe glm_image glmasr got_ocr2 "
+    "gpt_bigcode gradium_phonon_tts granite granitemoe granitemoehybrid granitemoeshared "
+    "h2ovl_chat hyperclovax hyperclovax_vlm internlm2 internlm3 iquestcoder jamba kimi_k25 "
+    "kimi_linear kosmos-2 llava llava_next mimo_v2_flash minicpm3 minicpm_ocr minicpmv minicpmv4_6 "
+    "minicpmv4_7 minimax_m2 ministral ministral3 mistral mistral3 mistral_large4 mixtral "
+    "modernbert modernbert-decoder molmo molmo2 nemo_speechlm nemotron nvfp4 nystromformer olmo2 "
+    "olmo3 olmo_hybrid omniasr opencua openvla paddleocr_vl pegasus_x persimmon phi3 phi3_v phimoe "
+    "pix2struct pixtral pocket_tts smolvlm stablelm step3_vl umt5 vipllava voxtral "
+    "voxtral_realtime xlm-roberta-xl"
 )
+# It does the same for the checkpoints whose names start so.
+_GENERIC_NAMES = ("salesforce/blip2-flan-t5-", "salesforce/instructblip-flan-t5-")
 _MODEL_TYPES = {
     GENERIC.name: f"{ALWAYS_GENERIC} nezha qdqbert realm retribert",
     BERT.name: "align bark bert blip bros chinese_clip convbert distilbert electra ernie flava git "
@@ -133,9 +143,11 @@ def class_of(
 ) -> TokenizerClass:
     """The class that `AutoTokenizer` picks, from tokenizer_config.json and config.json."""
     model_type = model_config.get("model_type")
+    is_generic = model_type in ALWAYS_GENERIC.split()
+    is_generic |= folder.name.lower().startswith(_GENERIC_NAMES)
     if name := config.get("tokenizer_class") or model_config.get("tokenizer_class"):
         named = CLASSES.get(name.removesuffix("Fast")) or folder.refuse("tokenizer class", name)
-        return GENERIC if model_type in ALWAYS_GENERIC.split() and folder.pipeline else named
+        return GENERIC if is_generic and folder.pipeline else named
     if not model_type:
         return GENERIC
     return CLASS_OF_MODEL.get(model_type) or folder.refuse(

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -50,14 +50,14 @@ _PLAIN_WORD = re.compile(r"▁?([^\W\d_]{2,})")
 _WORDS = 24
 
 
-def _probes(old: PreTrainedTokenizerBase, vocabulary: dict[str, int]) -> Iterator[str]:
+def _probes(vocabulary: dict[str, int], added: Iterable[str]) -> Iterator[str]:
     yield from _PROBES
     matches = filter(None, map(_PLAIN_WORD.fullmatch, vocabulary))
     words = sorted(matches, key=lambda match: vocabulary[match[0]])
     for match in islice(words, _WORDS):
         word = match[1]
         yield from (frame.format(word, word.upper(), word.title()) for frame in _WORD_FRAMES)
-    for token in map(str, old.added_tokens_decoder.values()):
+    for token in added:
         yield f"{token} a{token}b  {token}  {token.lower()} {token.upper()}"
 
 
@@ -83,7 +83,7 @@ def _difference(old: PreTrainedTokenizerBase, new: PreTrainedTokenizerBase) -> s
         return "its vocabulary is another"
     if _word_limit(old) not in (None, _word_limit(new)):
         return f"its max_input_chars_per_word is {_word_limit(old)}, not {_word_limit(new)}"
-    texts = list(_probes(old, vocabulary))
+    texts = list(_probes(vocabulary, old.get_added_vocab() | new.get_added_vocab()))
     for arguments in ((texts,), (_PROBES, _PROBES[::-1])):
         theirs, ours = (tok(*map(list, arguments), verbose=False) for tok in (old, new))
         for name, rows in theirs.items():

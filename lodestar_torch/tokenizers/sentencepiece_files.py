@@ -114,12 +114,17 @@ def _from_pipeline(checkpoint: Checkpoint) -> _Model:
     return _Model(texts, scores, types, normalization)
 
 
-def _settle_types(checkpoint: Checkpoint, model: _Model, tokens: SpecialTokens) -> None:
+def _settle_types(
+    checkpoint: Checkpoint, model: _Model, ids: dict[str, int], tokens: SpecialTokens
+) -> None:
     """Gives their types to the pieces whose file has none for them."""
     types, size = model.types, len(model.types)
     if _TYPES_KEY in checkpoint.settings:
+        # They are listed by text, since the config can outlive the ids. Older folders list ids.
         listed = {
-            i: Type[kind] for kind, ids in checkpoint.settings[_TYPES_KEY].items() for i in ids
+            ids.get(piece, -1) if isinstance(piece, str) else piece: Type[kind]
+            for kind, pieces in checkpoint.settings[_TYPES_KEY].items()
+            for piece in pieces
         }
     else:
         # A special piece has no score. It is a control piece if it marks a row's structure, and
@@ -173,7 +178,7 @@ def read_spec(folder: Folder, find_control: bool | None) -> SentencePieceSpec:
         and not (checkpoint.rebuilds or _TYPES_KEY in settings)
     ):
         folder.refuse("normalizer", "Prepend", " with added tokens that are normalized")
-    _settle_types(checkpoint, model, tokens)
+    _settle_types(checkpoint, model, ids, tokens)
     if Type.UNKNOWN not in model.types:
         raise ValueError(f"{folder.name}: the model has no unknown piece")
     role_ids = (tokens.role_ids.get(f"{role}_token", -1) for role in ("bos", "eos", "pad"))
@@ -210,10 +215,10 @@ def spec_json(spec: SentencePieceSpec) -> tuple[Json, Json]:
                     "double its first space; give it normalized=False"
                 )
     texts, has_bytes = [piece.piece for piece in vocabulary.pieces], Type.BYTE in vocabulary.types
-    types: dict[str, list[int]] = {}
-    for i, kind in enumerate(vocabulary.types):
+    types: dict[str, list[str]] = {}
+    for text, kind in zip(texts, vocabulary.types, strict=True):
         if kind in (Type.CONTROL, Type.UNUSED, Type.USER_DEFINED):
-            types.setdefault(Type(kind).name, []).append(i)
+            types.setdefault(Type(kind).name, []).append(text)
     pipeline = {
         **steps_json(steps, spec.decoding, SPACE_SYMBOL in texts and not _spans_words(texts)),
         "model": {

@@ -28,6 +28,10 @@ _NORMALIZER_OPTIONS = (
     ("individually_tokenize_cjk", "tokenize_chinese_chars", "handle_chinese_chars"),
 )
 _KEPT_MATCHES = {"type": "Split", "behavior": "Removed", "invert": True}
+# transformers drops these from the end of a line in vocab.txt. Python's own list has four more.
+_WHITESPACE = " \t\v\f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
 
 
 def _splitter(checkpoint: Checkpoint) -> Splitter:
@@ -72,7 +76,8 @@ def read_spec(
     if model:
         ids = model["vocab"]
     else:
-        pieces = read_pieces(folder.first_of(MODEL_FILES), folder.limits)
+        lines = read_pieces(folder.first_of(MODEL_FILES), folder.limits)
+        pieces = [line.rstrip(_WHITESPACE) for line in lines]
         checkpoint.check_blank_ending(pieces)
         ids = dict(zip(pieces, range(len(pieces)), strict=True))
     if not isinstance(ids, dict):
