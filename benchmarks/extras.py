@@ -3,7 +3,6 @@
 python benchmarks/extras.py CORPUS_FOLDER [--write] [TABLE ...]
 """
 
-import argparse
 import contextlib
 import functools
 import multiprocessing
@@ -23,7 +22,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from libraries import LIBRARIES, model_folder
-from report import number, publish, table
+from report import number, parse_arguments, publish, table
 from workloads import MINI_LM, MULTILINGUAL, UNCASED, XLM_R, new_texts, read_rows
 
 import lodestar_torch as lt
@@ -238,12 +237,6 @@ TABLES = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("tables", nargs="*", help=f"by default all of: {', '.join(TABLES)}")
-    parser.add_argument(
-        "--write", action="store_true", help="put the tables in docs/performance.md"
-    )
-    arguments = parser.parse_intermixed_args()
+    arguments = parse_arguments(__doc__, TABLES)
     for name in arguments.tables or TABLES:
         publish(name, TABLES[name](arguments.corpus), arguments.write)

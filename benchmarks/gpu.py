@@ -3,7 +3,6 @@
 python benchmarks/gpu.py CORPUS_FOLDER [--write] [--rehearse] [TABLE ...]
 """
 
-import argparse
 import functools
 import time
 from collections import deque
@@ -14,7 +13,7 @@ from unittest.mock import patch
 
 import torch
 from libraries import model_folder
-from report import machine, number, publish, table
+from report import machine, number, parse_arguments, publish, table
 from workloads import CUDA_SIZES, MINI_LM, MULTILINGUAL, UNCASED, new_texts
 
 import lodestar_torch as lt
@@ -213,13 +212,11 @@ TABLES = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("tables", nargs="*", help=f"by default all of: {', '.join(TABLES)}")
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--write", action="store_true", help="put the tables in docs/performance.md")
-    mode.add_argument("--rehearse", action="store_true", help=Bench.__doc__)
-    arguments = parser.parse_intermixed_args()
+    arguments = parse_arguments(
+        __doc__, TABLES, rehearse={"action": "store_true", "help": Bench.__doc__}
+    )
+    if arguments.write and arguments.rehearse:
+        raise SystemExit("a rehearsal's figures mean nothing, so --write cannot go with it")
     bench = Bench(arguments.corpus, arguments.rehearse)
     print(machine(bench.on_gpu))
     for name in arguments.tables or TABLES:

@@ -1,13 +1,34 @@
 """Tables of results, and their places in the docs."""
 
+import argparse
 import platform
 import re
+from collections.abc import Collection
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import torch
 
 DOCS = Path(__file__).parent.parent / "docs/performance.md"
+
+
+def parse_arguments(
+    description: str | None, tables: Collection[str], **options: dict[str, Any]
+) -> argparse.Namespace:
+    """Reads the arguments that every benchmark takes, and a benchmark's own `options`."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("corpus", type=Path, help="a folder of gzipped JSON Lines files")
+    parser.add_argument("tables", nargs="*", help=f"by default all of: {', '.join(tables)}")
+    parser.add_argument("--write", action="store_true", help="put the tables in the docs")
+    for name, settings in options.items():
+        parser.add_argument(f"--{name}", **settings)
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.tables) - set(tables):
+        parser.error(f"no table named {', '.join(unknown)}")
+    return arguments
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:

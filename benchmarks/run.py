@@ -3,17 +3,15 @@
 python benchmarks/run.py CORPUS_FOLDER [--tokenizers1 FOLDER] [--write] [TABLE ...]
 """
 
-import argparse
 import multiprocessing
 from collections import defaultdict
 from multiprocessing.connection import Connection
-from pathlib import Path
 from statistics import median
 
 import torch
 import worker
 from libraries import LIBRARIES, ORACLE, OURS
-from report import machine, number, publish, table
+from report import machine, number, parse_arguments, publish, table
 from workloads import TABLES, Workload
 
 Speeds = dict[str, tuple[float, float, bool]]  # by library: fresh, repeated, and whether it agrees
@@ -64,19 +62,12 @@ def results_table(results: dict[Workload, Speeds]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    arguments = parse_arguments(
+        __doc__,
+        TABLES,
+        tokenizers1={"help": "where `pip install --target` put tokenizers 1.0"},
+        trials={"type": int, "default": 5},
     )
-    parser.add_argument("corpus", type=Path, help="a folder of gzipped JSON Lines files")
-    parser.add_argument("tables", nargs="*", help=f"by default all of: {', '.join(TABLES)}")
-    parser.add_argument("--tokenizers1", help="where `pip install --target` put tokenizers 1.0")
-    parser.add_argument("--trials", type=int, default=5)
-    parser.add_argument(
-        "--write", action="store_true", help="put the tables in docs/performance.md"
-    )
-    arguments = parser.parse_intermixed_args()
-    if unknown := set(arguments.tables) - set(TABLES):
-        parser.error(f"no table named {', '.join(unknown)}")
 
     context, pipes, versions, connections = multiprocessing.get_context("spawn"), {}, {}, []
     try:
