@@ -8,7 +8,7 @@ from . import _jit  # noqa: F401 (it comes first, to record the other modules as
 from .batch.batch import Batch, Ragged, Span
 from .integrations.collate import Collator
 from .text.pre_tokenizer import PreTokenizer
-from .tokenizers.base import Tokenizer
+from .tokenizer import Tokenizer
 from .tokenizers.bert import BertTokenizer
 from .tokenizers.options import BertOptions, WordPieceOptions
 from .tokenizers.sentencepiece import SentencePieceTokenizer

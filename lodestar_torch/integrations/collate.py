@@ -22,7 +22,7 @@ from ..batch.request import Request
 from ..batch.worker_ipc import received, to_send
 from ..text.inputs import PAIRS, SINGLES, Inputs, gather
 from ..text.words_buffer import WordsBuffer
-from ..tokenizers.base import Tokenizer
+from ..tokenizer import Tokenizer
 from .samples import SampleKeys, read_samples
 
 IGNORED_LABEL = -100  # torch's cross-entropy skips it

@@ -8,7 +8,7 @@ import torch
 
 from ..batch.batch import Batch
 from ..batch.forks import safe_after_fork
-from ..tokenizers.engine import LIVE_TOKENIZERS
+from ..tokenizer import LIVE_TOKENIZERS
 
 MOST_ROWS, MOST_CHIPS, MOST_CHARS = 8, 64, 24
 

@@ -15,7 +15,7 @@ from ..batch.layout import ABSENT
 from ..batch.lists import flat_columns
 from ..batch.pipeline import encode
 from ..text.inputs import Inputs
-from ..tokenizers.base import Tokenizer
+from ..tokenizer import Tokenizer
 
 Span = tuple[int, int]
 

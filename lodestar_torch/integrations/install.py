@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from transformers.tokenization_utils_base import PreTrainedTokenizerBase
 
 from ..text.rules import BertNormalization
-from ..tokenizers.base import Tokenizer
+from ..tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from .transformers import TransformersTokenizer

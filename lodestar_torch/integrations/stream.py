@@ -19,7 +19,7 @@ from ..batch.keywords import Keywords, keywords_from, whole_number
 from ..batch.pipeline import Route, encode, too_many_positions
 from ..batch.scratch import CallScratch
 from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather
-from ..tokenizers.engine import Engine
+from ..tokenizer import Tokenizer
 from .prefetch import run_ahead
 
 GROUPED_BATCHES = 64  # texts are sorted by length this many full batches at a time
@@ -32,7 +32,7 @@ _QUICK_POSITIONS = 1 << 15
 
 
 def stream(
-    tok: Engine[Any],
+    tok: Tokenizer[Any],
     texts: Iterable[Any],
     text_pair: Iterable[Any] | None,
     batch_size: int,
@@ -105,7 +105,7 @@ def _chunks(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
 
 @dataclass(frozen=True)
 class _Batcher:
-    tok: Engine[Any]
+    tok: Tokenizer[Any]
     keywords: Keywords
     route: Route
     batch_size: int

@@ -22,10 +22,9 @@ from ..batch.pipeline import encode
 from ..checkpoint.description import carried_settings
 from ..checkpoint.tokens import CUSTOM_ROLES, ROLES
 from ..text.inputs import gather
-from ..tokenizers.base import Tokenizer
-from ..tokenizers.lookup import tidy
+from ..tokenizer import Tokenizer
 from ..vocab.added import FLAGS, AddedToken
-from ..vocab.decode import id_array
+from ..vocab.decode import id_array, tidy
 from .encodings import LazyEncodings, row_encodings, unigram_unknown_id
 from .install import install
 

@@ -10,6 +10,7 @@ from ..vocab.decode import id_array
 from ..vocab.template import Frame
 from .options import BertOptions
 from .wordpiece import WordPieceTokenizer
+from .wordpiece_spec import ROLE_OPTIONS
 
 Ids = Iterable[int]
 
@@ -66,38 +67,11 @@ class BertTokenizer(WordPieceTokenizer):
     def remove_non_spacing_marks(self) -> bool:
         return bool(self._options.remove_non_spacing_marks)
 
-    @property
-    def separator_token(self) -> str:
-        return self._options.separator_token
-
-    @property
-    def separator_token_id(self) -> int:
-        return self._ids_by_token[self.separator_token]
-
-    @property
-    def padding_token(self) -> str:
-        return self._options.padding_token
-
-    @property
-    def padding_token_id(self) -> int:
-        return self._spec.rows.padding_id
-
-    @property
-    def classification_token(self) -> str:
-        return self._options.classification_token
-
-    @property
-    def classification_token_id(self) -> int:
-        return self._ids_by_token[self.classification_token]
-
-    @property
-    def masking_token(self) -> str:
-        return self._options.masking_token
-
-    @property
-    def masking_token_id(self) -> int | None:
-        """None if the vocabulary has no `[MASK]`."""
-        return self.token_to_id(self.masking_token)
+    def _role(self, role: str) -> tuple[str | None, int | None]:
+        if role == "unk_token":
+            return super()._role(role)
+        token = getattr(self._options, ROLE_OPTIONS[role])
+        return token, self._spec.rows.padding_id if role == "pad_token" else self.token_to_id(token)
 
     def _framed(
         self, token_ids: Ids, additional_token_ids: Ids | None

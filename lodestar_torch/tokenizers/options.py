@@ -1,6 +1,6 @@
 """The options of the WordPiece and BERT tokenizers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, cast
 
@@ -9,6 +9,7 @@ from ..text.pre_tokenizer import PreTokenizer
 
 UNKNOWN_TOKEN = "[UNK]"
 PREFIX = "##"
+ROW_KEYWORDS = ("model_max_length", "padding_side", "truncation_side")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,3 +84,12 @@ def given(options: WordPieceOptions | None) -> dict[str, Any]:
     return {
         f.name: value for f in fields(options) if (value := getattr(options, f.name)) != f.default
     }
+
+
+def check_names(owner: type, chosen: Iterable[str], names: list[str]) -> None:
+    """Raises a `TypeError` if a caller chose an option that is not among a class's `names`."""
+    if unknown := [name for name in chosen if name not in names]:
+        raise TypeError(
+            f"{owner.__name__} has no option {unknown[0]!r}; "
+            f"its options are {', '.join([*names, *ROW_KEYWORDS])}"
+        )

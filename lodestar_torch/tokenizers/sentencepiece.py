@@ -1,18 +1,16 @@
 """SentencePiece's Unigram model: the tokenizer of XLM-R, T5 and the multilingual embedders."""
 
 import copy
-import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 from .._jit.lazy import lazy
 from ..batch.devices import Device
 from ..batch.route import Matcher
-from ..checkpoint.description import reading
-from ..checkpoint.folder import Folder, HubOptions
+from ..checkpoint.folder import Folder
 from ..match.unigram_encoder import UnigramEncoder, UnigramPieces
+from ..tokenizer import Tokenizer
 from ..vocab.files import LoadLimits, Source, name_of, read_bytes
 from ..vocab.sentencepiece import (
     BYTE_PIECES,
@@ -21,7 +19,7 @@ from ..vocab.sentencepiece import (
     SentencePieceVocabulary,
     read_model,
 )
-from .base import ROW_KEYWORDS, Tokenizer
+from .options import check_names
 from .sentencepiece_files import MODEL_FILES, read_spec, spec_json
 from .sentencepiece_spec import make_spec
 from .single import Token
@@ -37,6 +35,7 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
     """
 
     _cuts_words = True
+    _model_files = MODEL_FILES
     _json = staticmethod(spec_json)
 
     @classmethod
@@ -74,47 +73,22 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
             )
         spec = make_spec(vocabulary, normalization, add_bos=add_bos, add_eos=add_eos)
         spec = replace(spec, find_control=bool(_checked_flag(split_on_special_tokens)))
-        return cls._build(spec, device, _cpu_only(matcher), model_max_length=model_max_length)
+        return cls._build(spec, device, matcher, model_max_length=model_max_length)
 
     @classmethod
-    def from_pretrained(
-        cls,
-        name: str | os.PathLike[str],
-        *,
-        split_on_special_tokens: bool | None = None,
-        revision: str | None = None,
-        cache_dir: str | Path | None = None,
-        token: str | bool | None = None,
-        local_files_only: bool = False,
-        limits: LoadLimits | None = None,
-        device: Device = None,
-        matcher: Matcher = "auto",
-        **row_settings: Any,
-    ) -> Self:
-        """From a model's name on the Hugging Face Hub, a folder, or a `tokenizer.json`.
+    def _spec_reader(
+        cls, options: Any, keywords: dict[str, Any]
+    ) -> Callable[[Folder], SentencePieceSpec]:
+        chosen = keywords if options is None else ["options"]
+        check_names(cls, chosen, ["split_on_special_tokens"])
+        find_control = _checked_flag(keywords.get("split_on_special_tokens"))
+        return lambda folder: read_spec(folder, find_control)
 
-        Args:
-            split_on_special_tokens: Let a control piece that is typed in the text, such as
-                `</s>`, give its id, as in transformers. It is off unless the tokenizer was saved
-                with it. Other special tokens, such as `<mask>`, match either way.
-            row_settings: `model_max_length`, `padding_side` and `truncation_side`.
-
-        Raises:
-            ValueError: The files are damaged, or ask for something that is not supported.
-        """
-        if unknown := [key for key in row_settings if key not in ROW_KEYWORDS]:
-            raise TypeError(
-                f"{cls.__name__} has no option {unknown[0]!r}; "
-                f"its options are split_on_special_tokens, {', '.join(ROW_KEYWORDS)}"
-            )
-        find_control = _checked_flag(split_on_special_tokens)
-        hub = HubOptions(
-            revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
-        )
-        folder = Folder(name, MODEL_FILES, limits or LoadLimits(), hub)
-        with reading(folder):
-            spec = read_spec(folder, find_control)
-        return cls._build(spec, device, _cpu_only(matcher), **row_settings)
+    @classmethod
+    def _build(cls, spec: SentencePieceSpec, device: Device, matcher: Matcher, **rows: Any) -> Self:
+        if matcher == "triton":
+            raise ValueError("Unigram has no Triton matcher; its batches are copied to the device")
+        return super()._build(spec, device, "cpu" if matcher == "auto" else matcher, **rows)
 
     @property
     def vocabulary(self) -> SentencePieceVocabulary:
@@ -141,6 +115,11 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         )
         unknown = self.vocabulary.unk_id
         return [t._replace(value=text[slice(*t.offset)]) if t.id == unknown else t for t in tokens]
+
+    def _role(self, role: str) -> tuple[str | None, int | None]:
+        if role == "unk_token":  # The model has an unknown piece even if no config names one.
+            return self.vocabulary.pieces[self.vocabulary.unk_id].piece, self.vocabulary.unk_id
+        return super()._role(role)
 
     @lazy
     def _model_ids(self) -> Mapping[str, int]:
@@ -202,9 +181,3 @@ def _checked_flag(split_on_special_tokens: bool | None) -> bool | None:
     if not isinstance(split_on_special_tokens, bool | None):
         raise TypeError(f"split_on_special_tokens must be bool, not {split_on_special_tokens!r}")
     return split_on_special_tokens
-
-
-def _cpu_only(matcher: Matcher) -> Matcher:
-    if matcher == "triton":
-        raise ValueError("Unigram has no Triton matcher; its batches are copied to the device")
-    return "cpu" if matcher == "auto" else matcher

@@ -1,41 +1,66 @@
-"""The methods that take one text. They run the same stages as a batch."""
+"""The results of the methods that take one text, and the arithmetic of their token budgets."""
 
 import functools
-from collections.abc import Iterable
-from typing import NamedTuple, overload
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from .._jit.memory import Ints
 from ..batch import output
 from ..batch.batch import Span
 from ..batch.fill import RAGGED
-from ..batch.keywords import whole_number
-from ..batch.lists import ids_as_list
-from ..batch.pipeline import ON_CPU, encode
-from ..batch.request import Request
 from ..batch.scratch import CallScratch
-from ..text.inputs import SINGLES, Inputs, gather
-from .lookup import Lookup
-from .spec import AnySpec
+from ..text.inputs import Inputs
+from ..vocab.template import Frame
 
 
 class Token(NamedTuple):
+    """One token of a text, as `Tokenizer.encode_to_tokens` returns it.
+
+    Attributes:
+        id: The token's id.
+        value: The token as the vocabulary spells it, such as "##ing".
+        offset: The `Span` of the characters that it came from.
+    """
+
     id: int
     value: str
     offset: Span
 
 
 class Prefix(NamedTuple):
+    """The start of a text that fits a budget, as `Tokenizer.encode_prefix` returns it.
+
+    Attributes:
+        ids: The ids of the words that fit, with the template's tokens if they were asked for.
+        chars_consumed: Where the last token that was kept ends in the text, or 0 if none was.
+        normalized_text: The whole text after normalization, not only the part that fits.
+    """
+
     ids: list[int]
     chars_consumed: int
     normalized_text: str
 
 
 class TokenIndex(NamedTuple):
+    """Where to cut a text so that one side fits a budget of tokens.
+
+    Attributes:
+        index: The place of the cut, in characters from the start of the text.
+        token_count: The number of tokens on the side that fits.
+    """
+
     index: int  # type: ignore[assignment]
     token_count: int
+
+
+class Row(NamedTuple):
+    """One text's tokens without the template: each one's id, (start, end) and word."""
+
+    ids: Ints
+    offsets: Ints
+    word_ids: Ints
 
 
 # These skip a named tuple's `__new__`, which is Python code and takes most of the time.
@@ -43,7 +68,8 @@ _make_span = functools.partial(tuple.__new__, Span)
 _make_token = functools.partial(tuple.__new__, Token)
 
 
-def _one_text(text: str) -> Inputs:
+def one_text(text: str) -> Inputs:
+    """Makes a batch of one row, and refuses anything but a `str`."""
     if not isinstance(text, str):
         raise TypeError(
             f"text must be a str, not {type(text).__name__}; for several, call the tokenizer"
@@ -51,210 +77,68 @@ def _one_text(text: str) -> Inputs:
     return Inputs([text], 1)
 
 
+def row_of(scratch: CallScratch) -> Row:
+    """Returns the only row of a call that asked for offsets, and releases its scratch."""
+    ids = output.ragged_ids(scratch)
+    offsets, word_ids, _ = output.align(scratch, (scratch.total,), RAGGED)
+    scratch.release()
+    return Row(ids, offsets, word_ids)
+
+
+def tokens_of(row: Row, tokens_by_id: Mapping[int, str]) -> list[Token]:
+    """Makes a `Token` of each of a row's positions."""
+    ids, spans = row.ids.tolist(), map(_make_span, row.offsets.tolist())
+    return list(map(_make_token, zip(ids, map(tokens_by_id.__getitem__, ids), spans, strict=True)))
+
+
 def _whole_words(word_ids: Ints, budget: int) -> int:
-    """How many leading tokens, up to `budget`, make whole words."""
+    """Counts the most leading tokens, up to `budget`, that make whole words."""
     if len(word_ids) <= budget:
         return len(word_ids)
     return int((word_ids == word_ids[budget]).argmax())
 
 
-def _whole_characters(offsets: Ints) -> list[int]:
-    """The places between tokens that part no character's tokens, as counts of those before."""
+def _character_cuts(offsets: Ints) -> list[int]:
+    """Lists each i such that a cut before token i keeps every character's tokens together."""
     return (np.flatnonzero(offsets[1:, 0] >= offsets[:-1, 1]) + 1).tolist()
 
 
-class SingleText(Lookup[AnySpec]):
-    """`consider_normalization=False` skips the normalizer in each method, and
-    `consider_pre_tokenization=False` makes the text one word."""
-
-    _cuts_words = False  # A budget that holds no whole word may take part of one.
-
-    def _encode(
-        self, inputs: Inputs, request: Request, normalize: bool, split: bool
-    ) -> CallScratch:
-        """These results are wanted on the CPU, so only an explicit choice sends them to a GPU."""
-        encoder = self._encoder if normalize and split else self._encoder_for(normalize, split)
-        return encode(
-            encoder, inputs, request, self._route(None) if self._matcher == "triton" else ON_CPU
-        )
-
-    def _aligned_row(
-        self, text: str, normalize: bool, split: bool, most: int | None = None
-    ) -> tuple[Ints, Ints, Ints]:
-        request = self._request(
-            SINGLES,
-            max_length=most,
-            truncation_side="right",
-            add_special_tokens=False,
-            return_offsets_mapping=True,
-        )
-        scratch = self._encode(_one_text(text), request, normalize, split)
-        ids, (offsets, word_ids, _) = (
-            output.ragged_ids(scratch),
-            output.align(scratch, (scratch.total,), RAGGED),
-        )
-        scratch.release()
-        return ids, offsets, word_ids
-
-    def _leading_tokens(self, offsets: Ints, word_ids: Ints, budget: int) -> int:
-        """How many tokens from the start a budget takes."""
-        count = _whole_words(word_ids, budget)
-        if count or not self._cuts_words:
-            return count
-        return max(_whole_characters(offsets[: budget + 1]), default=0)
-
-    def _length(self, text: str, normalize: bool) -> int:
-        """Of the text that offsets refer to."""
-        rewrites = normalize and self._encoder.rewrites_text
-        return len(self._encoder.normalize(text) if rewrites else text)
-
-    def encode_to_ids(
-        self,
-        text: str,
-        add_special_tokens: bool = True,
-        *,
-        consider_pre_tokenization: bool = True,
-        consider_normalization: bool = True,
-    ) -> list[int]:
-        request = self._request(SINGLES, add_special_tokens=add_special_tokens, dtype=torch.int32)
-        return ids_as_list(
-            self._encode(
-                _one_text(text), request, consider_normalization, consider_pre_tokenization
-            )
-        )
-
-    def encode_to_tokens(
-        self,
-        text: str,
-        *,
-        consider_pre_tokenization: bool = True,
-        consider_normalization: bool = True,
-    ) -> list[Token]:
-        """Each token's id, piece and place in the text; without the template's tokens."""
-        ids, offsets, _ = self._aligned_row(text, consider_normalization, consider_pre_tokenization)
-        numbers, spans = ids.tolist(), map(_make_span, offsets.tolist())
-        values = map(self._tokens_by_id.__getitem__, numbers)
-        return list(map(_make_token, zip(numbers, values, spans, strict=True)))
-
-    def encode_prefix(
-        self,
-        text: str,
-        max_token_count: int,
-        add_special_tokens: bool = True,
-        *,
-        consider_pre_tokenization: bool = True,
-        consider_normalization: bool = True,
-    ) -> Prefix:
-        """The ids of as many whole words as fit in the budget, which includes the template.
-
-        If not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
-        """
-        frame = self._spec.rows.template.single
-        frame = frame if add_special_tokens else frame.bare()
-        budget = whole_number("max_token_count", max_token_count, len(frame.slots)) - len(
-            frame.slots
-        )
-        ids, offsets, word_ids = self._aligned_row(
-            text, consider_normalization, consider_pre_tokenization, budget + 1
-        )
-        count = self._leading_tokens(offsets, word_ids, budget)
-        return Prefix(
-            [
-                *(slot.id for slot in frame.before),
-                *ids[:count].tolist(),
-                *(slot.id for slot in frame.after),
-            ],
-            int(offsets[count - 1, 1]) if count else 0,
-            self._encoder_for(consider_normalization, True).normalize(text),
-        )
-
-    @overload
-    def count_tokens(  # type: ignore[overload-overlap]
-        self,
-        text: str,
-        *,
-        consider_pre_tokenization: bool = True,
-        consider_normalization: bool = True,
-    ) -> int: ...
-
-    @overload
-    def count_tokens(
-        self,
-        text: Iterable[str],
-        *,
-        consider_pre_tokenization: bool = True,
-        consider_normalization: bool = True,
-    ) -> torch.Tensor: ...
-
-    def count_tokens(
-        self,
-        text: str | Iterable[str],
-        *,
-        consider_pre_tokenization: bool = True,
-        consider_normalization: bool = True,
-    ) -> int | torch.Tensor:
-        """Without the template's tokens. Several texts give a CPU tensor of counts."""
-        inputs = gather(text)
-        request = self._request(inputs.shape, add_special_tokens=False)
-        scratch = self._encode(inputs, request, consider_normalization, consider_pre_tokenization)
-        if not isinstance(text, str):
-            return torch.from_numpy(output.counts(scratch))
-        count = scratch.total
-        scratch.release()
+def _leading_tokens(row: Row, budget: int, cuts_words: bool) -> int:
+    """Counts the leading tokens that fit. With `cuts_words`, a first word may be cut to fit."""
+    count = _whole_words(row.word_ids, budget)
+    if count or not cuts_words:
         return count
+    return max(_character_cuts(row.offsets[: budget + 1]), default=0)
 
-    def get_index_by_token_count(
-        self,
-        text: str,
-        max_token_count: int,
-        *,
-        consider_pre_tokenization: bool = True,
-        consider_normalization: bool = True,
-    ) -> TokenIndex:
-        """Where the longest prefix of whole words that fits ends, and its count of tokens.
 
-        While the budget has room left, the prefix takes in the space before the next word. If
-        not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
-        """
-        budget = whole_number("max_token_count", max_token_count, 0)
-        _, offsets, word_ids = self._aligned_row(
-            text, consider_normalization, consider_pre_tokenization, budget + 1
-        )
-        count = self._leading_tokens(offsets, word_ids, budget)
-        if count == len(word_ids):
-            return TokenIndex(self._length(text, consider_normalization), count)
-        return TokenIndex(
-            int(offsets[count - 1, 1] if 0 < count == budget else offsets[count, 0]), count
-        )
+def prefix_ids(row: Row, budget: int, cuts_words: bool, frame: Frame) -> tuple[list[int], int]:
+    """Returns the ids that fit inside their template, and the character at which they end."""
+    count = _leading_tokens(row, budget, cuts_words)
+    before, after = [slot.id for slot in frame.before], [slot.id for slot in frame.after]
+    return before + row.ids[:count].tolist() + after, int(row.offsets[count - 1, 1]) if count else 0
 
-    def get_index_by_token_count_from_end(
-        self,
-        text: str,
-        max_token_count: int,
-        *,
-        consider_pre_tokenization: bool = True,
-        consider_normalization: bool = True,
-    ) -> TokenIndex:
-        """The mirror image: where the longest suffix that fits starts, and its count."""
-        budget = whole_number("max_token_count", max_token_count, 0)
-        _, offsets, word_ids = self._aligned_row(
-            text, consider_normalization, consider_pre_tokenization
-        )
-        count = _whole_words(word_ids[::-1], budget)
-        if count == len(word_ids):
-            return TokenIndex(0, count)
-        if self._cuts_words and not count:
-            # The rest of a word gets a leading space as a text, so it has to be counted again.
-            tail = offsets[-budget - 1 :]
-            for cut in _whole_characters(tail):
-                index = int(tail[cut, 0])
-                recount = self.count_tokens(
-                    text[index:],
-                    consider_pre_tokenization=consider_pre_tokenization,
-                    consider_normalization=consider_normalization,
-                )
-                if recount <= budget:
-                    return TokenIndex(index, recount)
-        return TokenIndex(
-            int(offsets[-count, 0] if 0 < count == budget else offsets[-count - 1, 1]), count
-        )
+
+def prefix_end(row: Row, budget: int, cuts_words: bool, length: Callable[[], int]) -> TokenIndex:
+    """Finds the end of the longest prefix that fits. `length` measures the whole text."""
+    count, offsets = _leading_tokens(row, budget, cuts_words), row.offsets
+    if count == len(offsets):
+        return TokenIndex(length(), count)
+    index = offsets[count - 1, 1] if 0 < count == budget else offsets[count, 0]
+    return TokenIndex(int(index), count)
+
+
+def suffix_start(
+    row: Row, budget: int, cuts_words: bool, count_from: Callable[[int], int]
+) -> TokenIndex:
+    """Finds the start of the longest suffix that fits. `count_from` tokenizes a suffix afresh."""
+    count, offsets = _whole_words(row.word_ids[::-1], budget), row.offsets
+    if count == len(offsets):
+        return TokenIndex(0, count)
+    if cuts_words and not count:
+        # The rest of a word gets a leading space as a text, so it has to be counted again.
+        tail = offsets[-budget - 1 :]
+        for index in tail[_character_cuts(tail), 0].tolist():
+            if (recount := count_from(index)) <= budget:
+                return TokenIndex(index, recount)
+    index = offsets[-count, 0] if 0 < count == budget else offsets[-count - 1, 1]
+    return TokenIndex(int(index), count)

@@ -1,28 +1,25 @@
 """WordPiece: greedy longest match of each word against a vocabulary."""
 
 import functools
-import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from .._jit.lazy import lazy
 from ..batch.devices import Device
 from ..batch.route import Matcher
-from ..checkpoint.description import reading
-from ..checkpoint.folder import Folder, HubOptions
+from ..checkpoint.folder import Folder
 from ..match.cpu import warm_up
 from ..match.encoder import WordPieceEncoder
 from ..match.memo import MemoKeeper
 from ..match.pieces import Pieces
 from ..text.classes import Splitter
 from ..text.stage import TextStage
+from ..tokenizer import Tokenizer
+from ..vocab.decode import CLOSED_UP, tidy
 from ..vocab.files import LoadLimits, Source, name_of, run_cancellable
 from ..vocab.wordpiece import WordPieceVocabulary, read_pieces
-from .base import ROW_KEYWORDS, Tokenizer
-from .lookup import CLOSED_UP, tidy
-from .options import WordPieceOptions, given
+from .options import WordPieceOptions, check_names, given
 from .spec import WordPieceSpec
 from .wordpiece_files import MODEL_FILES, read_spec, spec_json
 from .wordpiece_spec import make_spec
@@ -32,6 +29,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
     """Made with `create`, it has no normalizer and no template, and splits on whitespace."""
 
     _options_type: ClassVar[type[WordPieceOptions]] = WordPieceOptions
+    _model_files = MODEL_FILES
     _json = staticmethod(spec_json)
 
     @classmethod
@@ -39,12 +37,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
         cls, options: WordPieceOptions | None, keywords: dict[str, Any]
     ) -> dict[str, Any]:
         chosen = given(options) | keywords
-        names = [option.name for option in fields(cls._options_type)]
-        if unknown := [name for name in chosen if name not in names]:
-            raise TypeError(
-                f"{cls.__name__} has no option {unknown[0]!r}; "
-                f"its options are {', '.join([*names, *ROW_KEYWORDS])}"
-            )
+        check_names(cls, chosen, [option.name for option in fields(cls._options_type)])
         cls._options_type(**chosen)  # checks their types
         return chosen
 
@@ -98,51 +91,15 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
         )
 
     @classmethod
-    def from_pretrained(
-        cls,
-        name: str | os.PathLike[str],
-        options: WordPieceOptions | None = None,
-        *,
-        revision: str | None = None,
-        cache_dir: str | Path | None = None,
-        token: str | bool | None = None,
-        local_files_only: bool = False,
-        limits: LoadLimits | None = None,
-        device: Device = None,
-        matcher: Matcher = "auto",
-        **keywords: Any,
-    ) -> Self:
-        """From a model's name on the Hugging Face Hub, a folder, or a `tokenizer.json`.
-
-        Args:
-            options: Those that differ from their defaults replace what the files say.
-            keywords: Single options by name, which win over both; and `model_max_length`,
-                `padding_side` and `truncation_side`.
-
-        Raises:
-            ValueError: The files are damaged, or ask for something that is not supported.
-        """
-        row_settings = {key: keywords.pop(key) for key in ROW_KEYWORDS if key in keywords}
+    def _spec_reader(
+        cls, options: Any, keywords: dict[str, Any]
+    ) -> Callable[[Folder], WordPieceSpec]:
         chosen = cls._chosen_options(options, keywords)
-        hub = HubOptions(
-            revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
-        )
-        folder = Folder(name, MODEL_FILES, limits or LoadLimits(), hub)
-        with reading(folder):
-            spec = read_spec(folder, cls._options_type, chosen)
-        return cls._build(spec, device, matcher, **row_settings)
+        return lambda folder: read_spec(folder, cls._options_type, chosen)
 
     @property
     def vocabulary(self) -> WordPieceVocabulary:
         return self._spec.vocabulary
-
-    @property
-    def unknown_token(self) -> str:
-        return self._spec.options.unknown_token
-
-    @property
-    def unknown_token_id(self) -> int:
-        return self.vocabulary.ids[self.unknown_token]
 
     @property
     def continuing_subword_prefix(self) -> str:
@@ -151,6 +108,16 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
     @property
     def max_input_chars_per_word(self) -> int:
         return self._spec.options.max_input_chars_per_word
+
+    def _role(self, role: str) -> tuple[str | None, int | None]:
+        spec = self._spec
+        if role == "unk_token":
+            return spec.options.unknown_token, self.vocabulary.ids[spec.options.unknown_token]
+        # A bare vocabulary gives no token the padding role, but it pads with its `[PAD]`.
+        is_bare = role == "pad_token" and role not in spec.roles
+        if is_bare and self.token_to_id("[PAD]") == spec.rows.padding_id:
+            return "[PAD]", spec.rows.padding_id
+        return super()._role(role)
 
     @property
     def _model_ids(self) -> Mapping[str, int]:

@@ -18,6 +18,16 @@ _WIDE = 16  # bytes that `copy16` moves
 _ALL_READ = -1
 _ARRAYS = torch.Tensor, np.ndarray
 
+# transformers' `clean_up_tokenization_spaces` removes the space before each of these.
+CLOSED_UP = (".", "?", "!", ",", "' ", "n't", "'m", "'s", "'ve", "'re")
+
+
+def tidy(text: str) -> str:
+    """Closes up punctuation and contractions, as `clean_up_tokenization_spaces` does."""
+    for ending in CLOSED_UP:
+        text = text.replace(f" {ending}", ending.rstrip())
+    return text
+
 
 class OperationStatus(enum.StrEnum):
     DONE = "done"

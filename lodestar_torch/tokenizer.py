@@ -1,0 +1,977 @@
+"""`Tokenizer`, the base class that holds every method that the kinds of tokenizer share."""
+
+import abc
+import operator
+import os
+import secrets
+import weakref
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar, cast, overload
+
+import torch
+
+from ._jit.lazy import lazy
+from .batch import into_out, output
+from .batch.batch import Batch, Ragged
+from .batch.devices import CPU, Device, as_device, default_device, must_keep_off_cuda
+from .batch.keywords import MAX_POSITIONS, Keywords, Padding, Side, Truncation, whole_number
+from .batch.lists import ids_as_list
+from .batch.pipeline import ON_CPU, Route, encode
+from .batch.request import Request, request_maker
+from .batch.route import Matcher, check_matcher, choose_route
+from .batch.scratch import CallScratch, Encoder
+from .checkpoint.description import reading
+from .checkpoint.folder import Folder, HubOptions
+from .checkpoint.save import write_checkpoint
+from .text.inputs import SINGLES, Inputs, gather
+from .tokenizers import single
+from .tokenizers.options import ROW_KEYWORDS, WordPieceOptions
+from .tokenizers.single import Prefix, Token, TokenIndex, one_text
+from .tokenizers.spec import AnySpec
+from .tokenizers.spec_files import Json, checkpoint_json
+from .tokenizers.transformers_names import HintsAtOurNames, without_hints
+from .vocab.added import AddedToken, with_added
+from .vocab.decode import Decoder, DecodeResult, tidy
+from .vocab.files import LoadLimits
+
+if TYPE_CHECKING:
+    from .integrations.transformers import TransformersTokenizer
+
+Model = TypeVar("Model")
+TextInput = str | Iterable[str] | Iterable[Sequence[str]]
+
+# A batch finds its tokenizer here to spell its ids, without keeping it alive or pickling it.
+LIVE_TOKENIZERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
+    """The base class of `BertTokenizer`, `WordPieceTokenizer` and `SentencePieceTokenizer`.
+
+    Make a tokenizer with the `from_pretrained` or `create` of one of those classes, and call it on
+    texts to get a model's tensors. It never changes, so threads can share it, and it pickles.
+
+    A model's *template* is the special tokens that it expects around a text, such as
+    `[CLS] text [SEP]`. The examples in the methods all use this tokenizer:
+
+    >>> import lodestar_torch as lt
+    >>> tok = lt.BertTokenizer.from_pretrained("google-bert/bert-base-uncased")
+    >>> tok(["Hello, world!"]).input_ids.tolist()
+    [[101, 7592, 1010, 2088, 999, 102]]
+    """
+
+    _model_files: ClassVar[tuple[str, ...]]  # These hold the vocabulary if tokenizer.json does not.
+    _cuts_words = False  # If this is true, a budget that holds no whole word takes part of one.
+
+    def __init__(
+        self, spec: AnySpec, device: Device = None, matcher: Matcher = "auto", encoder: Any = None
+    ) -> None:
+        """This constructor is internal. Use `from_pretrained` or `create` instead."""
+        self._spec, self._device_given, self._matcher = spec, device, check_matcher(matcher)
+        self._device = None if device is None else as_device(device)
+        self._key = secrets.randbits(62)
+        LIVE_TOKENIZERS[self._key] = self
+        self._variants: dict[tuple[Any, ...], Any] = {}
+        self._encoders: dict[tuple[bool, bool], Any] = {(True, True): encoder} if encoder else {}
+        self._encoder = encoder = self._encoder_for(True, True)
+        self._request = request_maker(spec.rows, encoder.most_tokens_per_char, encoder.id_count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._spec, self._device_given, self._matcher)
+
+    def __dir__(self) -> list[str]:
+        return without_hints(type(self), super().__dir__())
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.vocabulary_size:,} tokens, "
+            f"model_max_length={self.model_max_length}, device='{self.device}')"
+        )
+
+    # Each kind of model supplies the members in this section.
+
+    @classmethod
+    @abc.abstractmethod
+    def _spec_reader(cls, options: Any, keywords: dict[str, Any]) -> Callable[[Folder], AnySpec]:
+        """Checks a caller's options, and returns a function that reads a checkpoint with them."""
+        raise TypeError("load with BertTokenizer, WordPieceTokenizer or SentencePieceTokenizer")
+
+    @staticmethod
+    @abc.abstractmethod
+    def _json(spec: AnySpec) -> tuple[Json, Json]:
+        """Returns the model's own parts of tokenizer.json and tokenizer_config.json."""
+
+    @property
+    @abc.abstractmethod
+    def _model_ids(self) -> Mapping[str, int]:
+        """The id of each piece of the vocabulary, without the added tokens."""
+
+    @abc.abstractmethod
+    def _make_encoder(self, normalize: bool, split: bool) -> Encoder:
+        """Makes an encoder, which leaves out each stage whose flag is false."""
+
+    @abc.abstractmethod
+    def _spell(self, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
+        """Returns the bytes that each token decodes to at the start of a text, and later in it."""
+
+    @abc.abstractmethod
+    def _continues_word(self, piece: str) -> bool:
+        """Tells whether a piece carries on the word of the piece before it."""
+
+    def _normalize_token(self, content: str) -> str:
+        """Normalizes the text of an added token."""
+        return self._encoder.normalize(content)
+
+    def _role(self, role: str) -> tuple[str | None, int | None]:
+        """Returns the token and id that have a role, given by transformers' name for it."""
+        token = self._spec.roles.get(role)
+        return token, None if token is None else self.token_to_id(token)
+
+    # These methods load, copy and save a tokenizer.
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | os.PathLike[str],
+        options: WordPieceOptions | None = None,
+        *,
+        revision: str | None = None,
+        cache_dir: str | Path | None = None,
+        token: str | bool | None = None,
+        local_files_only: bool = False,
+        limits: LoadLimits | None = None,
+        device: Device = None,
+        matcher: Matcher = "auto",
+        **keywords: Any,
+    ) -> Self:
+        """Loads a Hugging Face checkpoint's tokenizer. Call it on the class for that model.
+
+        Args:
+            name: A model's name on the Hugging Face Hub, a folder, or a `tokenizer.json`.
+            options: `WordPieceOptions` or `BertOptions`. The fields that differ from their
+                defaults replace what the files say. `SentencePieceTokenizer` takes none.
+            revision: The branch, tag or commit to fetch from the Hub.
+            cache_dir: The folder for downloads, in place of the Hub's usual cache.
+            token: A Hub access token, or True for the one that you logged in with.
+            local_files_only: Use the cache alone, and never the network.
+            limits: The `LoadLimits` on the size of the files and of the vocabulary.
+            device: Where batches go. The default is CUDA if there is one, else the CPU.
+            matcher: What matches words to ids: "cpu", "triton" (on CUDA, for WordPiece only), or
+                "auto", which takes Triton for large batches on CUDA. The ids are the same.
+            **keywords: Single settings, which win over `options` and the files. Every class takes
+                `model_max_length`, `padding_side` and `truncation_side`. `WordPieceTokenizer`
+                also takes each field of `WordPieceOptions`, `BertTokenizer` each field of
+                `BertOptions`, and `SentencePieceTokenizer` takes `split_on_special_tokens`.
+
+        Returns:
+            A tokenizer of this class.
+
+        Raises:
+            FileNotFoundError: The name is not on disk, on the Hub or in its cache.
+            ValueError: The files are damaged, pass a limit, or ask for something unsupported.
+            TypeError: This class has no such option, or an option has the wrong type.
+            RuntimeError: The device or the matcher cannot be used on this machine.
+        """
+        row_settings = {key: keywords.pop(key) for key in ROW_KEYWORDS if key in keywords}
+        read_spec = cls._spec_reader(options, keywords)
+        hub = HubOptions(
+            revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
+        )
+        folder = Folder(name, cls._model_files, limits or LoadLimits(), hub)
+        with reading(folder):
+            spec = read_spec(folder)
+        return cls._build(spec, device, matcher, **row_settings)
+
+    @classmethod
+    def _build(cls, spec: AnySpec, device: Device, matcher: Matcher, **row_settings: Any) -> Self:
+        tokenizer = cls(replace(spec, rows=replace(spec.rows, **row_settings)), device, matcher)
+        if device is not None or matcher == "triton":
+            tokenizer._route(None)  # A choice that cannot work should fail here, not at a call.
+        return tokenizer
+
+    def with_added_tokens(
+        self, tokens: Iterable[str | AddedToken], *, special: bool = False
+    ) -> Self:
+        """Returns a new tokenizer that also matches these tokens whole. This one is unchanged.
+
+        Args:
+            tokens: Strings or `AddedToken`s. One that the vocabulary lacks takes the next free id,
+                so the model's embedding must grow to the new `vocabulary_size`.
+            special: Whether the tokens that are given as plain strings are special.
+
+        Raises:
+            TypeError: A token is neither a `str` nor an `AddedToken`.
+
+        >>> tok.with_added_tokens(["<url>"]).encode_to_ids("see <url>")
+        [101, 2156, 30522, 102]
+        """
+        listed = [tokens] if isinstance(tokens, str | AddedToken) else tokens
+        new = (t if isinstance(t, AddedToken) else AddedToken(t, special=special) for t in listed)
+        # A control token must not turn into ordinary text because its name is added again.
+        control = self.special_tokens
+        new = (token for token in new if token.special or token.content not in control)
+        added = with_added(self._spec.added, new, self._model_ids, self.vocabulary_size)
+        return type(self)(replace(self._spec, added=added), self._device_given, self._matcher)
+
+    def _variant(self, find_special: bool, padding_token: str | None) -> Self:
+        """Returns a cached CPU copy with these two settings, which the adapter's callers change.
+
+        The copy has no length limit, since the adapter keeps its own.
+        """
+        key = find_special, padding_token
+        if key not in self._variants:
+            padding_id = self._ids_by_token.get(padding_token or "", self._spec.rows.padding_id)
+            rows = replace(self._spec.rows, padding_id=padding_id, model_max_length=None)
+            spec = self._spec.finding_special(find_special)
+            alike = [tok for (finds, _), tok in [*self._variants.items()] if finds == find_special]
+            shared = self if spec is self._spec else next(iter(alike), None)
+            encoder = shared._encoder if shared else None
+            self._variants[key] = type(self)(replace(spec, rows=rows), "cpu", "cpu", encoder)
+        return self._variants[key]
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> tuple[str, ...]:
+        """Writes the files that `from_pretrained` and transformers' `AutoTokenizer` read.
+
+        The checkpoint's other settings, such as a chat template, are kept.
+
+        Args:
+            folder: Where `tokenizer.json` and `tokenizer_config.json` go. It is made if need be.
+
+        Returns:
+            The paths of the files that were written.
+
+        Raises:
+            ValueError: Hugging Face's format cannot hold this tokenizer, as with a Python
+                normalizer.
+            OSError: Writing failed. The folder's old files stay whole.
+        """
+        return self._save(folder, replace(self._spec, roles=self._whole_roles))
+
+    @property
+    def _whole_roles(self) -> dict[str, str]:
+        """The roles whose tokens are matched whole in text.
+
+        Only these are saved, since loading makes every token that has a role match whole.
+        """
+        whole = {token.content for token in self._spec.added.values()}
+        return {role: token for role, token in self._spec.roles.items() if token in whole}
+
+    def _save(self, folder: str | os.PathLike[str], spec: AnySpec) -> tuple[str, ...]:
+        """Saves a spec that has this tokenizer's tokens, but may have other settings."""
+        files = checkpoint_json(spec, self._tokens_by_id, self._ids_by_token, *self._json(spec))
+        return write_checkpoint(folder, *files)
+
+    # These properties describe the tokenizer.
+
+    @property
+    def device(self) -> torch.device:
+        """The device that batches go to, unless a call names another.
+
+        It is always the CPU in a DataLoader worker, and in a child forked after CUDA was touched.
+        """
+        return CPU if must_keep_off_cuda() else self._device or default_device()
+
+    @property
+    def matcher(self) -> Matcher:
+        """What matches words to ids: "cpu", "triton", or "auto" if that depends on the batch.
+
+        `Batch.matcher` says which matcher made one batch.
+        """
+        return self._matcher if self._route(None).takes_triton else "cpu"
+
+    @property
+    def model_max_length(self) -> int | None:
+        """The most tokens that the model takes in a row, or None if that is not known."""
+        return self._spec.rows.model_max_length
+
+    @property
+    def vocabulary_size(self) -> int:
+        """The highest id plus one, added tokens included. An embedding needs this many rows."""
+        return self._size
+
+    @property
+    def added_tokens(self) -> Mapping[int, AddedToken]:
+        """A read-only mapping from id to `AddedToken`. The special tokens are among them."""
+        return MappingProxyType(self._spec.added)
+
+    @property
+    def special_tokens(self) -> Mapping[str, int]:
+        """A read-only mapping from each special token to its id, in the order of the ids.
+
+        >>> dict(tok.special_tokens)
+        {'[PAD]': 0, '[UNK]': 100, '[CLS]': 101, '[SEP]': 102, '[MASK]': 103}
+        """
+        return MappingProxyType(
+            {token.content: i for i, token in sorted(self._spec.added.items()) if token.special}
+        )
+
+    @property
+    def unknown_token(self) -> str:
+        """The token that stands for text that the vocabulary cannot spell, such as "[UNK]"."""
+        return cast(str, self._role("unk_token")[0])
+
+    @property
+    def unknown_token_id(self) -> int:
+        """The id of `unknown_token`, which every tokenizer has."""
+        return cast(int, self._role("unk_token")[1])
+
+    @property
+    def padding_token(self) -> str | None:
+        """The token that fills short rows, such as "[PAD]", or None if there is none."""
+        return self._role("pad_token")[0]
+
+    @property
+    def padding_token_id(self) -> int | None:
+        """The id of `padding_token`, or None. Without one, rows are still padded, as a rule with 0.
+
+        A `BertTokenizer` always gives the id that it pads with.
+        """
+        return self._role("pad_token")[1]
+
+    @property
+    def separator_token(self) -> str | None:
+        """The token that ends each text of a row, such as "[SEP]", or None if there is none."""
+        return self._role("sep_token")[0]
+
+    @property
+    def separator_token_id(self) -> int | None:
+        """The id of `separator_token`, or None if the vocabulary has no such token."""
+        return self._role("sep_token")[1]
+
+    @property
+    def classification_token(self) -> str | None:
+        """The token that starts a row, such as "[CLS]", or None if there is none."""
+        return self._role("cls_token")[0]
+
+    @property
+    def classification_token_id(self) -> int | None:
+        """The id of `classification_token`, or None if the vocabulary has no such token."""
+        return self._role("cls_token")[1]
+
+    @property
+    def masking_token(self) -> str | None:
+        """The token that a masked language model fills in, such as "[MASK]", or None.
+
+        A `BertTokenizer` gives its option even if the vocabulary lacks it, so test the id instead.
+        """
+        return self._role("mask_token")[0]
+
+    @property
+    def masking_token_id(self) -> int | None:
+        """The id of `masking_token`, or None if the vocabulary has no such token."""
+        return self._role("mask_token")[1]
+
+    # These methods encode batches.
+
+    def _encoder_for(self, normalize: bool, split: bool) -> Any:
+        if (normalize, split) not in self._encoders:
+            self._encoders[normalize, split] = self._make_encoder(normalize, split)
+        return self._encoders[normalize, split]
+
+    def _route(self, device: Device) -> Route:
+        if device is not None:
+            return choose_route(self._matcher, as_device(device))
+        own = self._device or default_device()
+        if (own is CPU and self._matcher != "triton") or must_keep_off_cuda():
+            return ON_CPU
+        return choose_route(self._matcher, own)
+
+    def _batch(
+        self, inputs: Inputs, request: Request, route: Route, one_storage: bool = False
+    ) -> Batch:
+        batch = output.padded(
+            encode(self._encoder, inputs, request, route), route.device, one_storage
+        )
+        batch.__dict__["_maker"] = self._key
+        return batch
+
+    def __call__(
+        self,
+        texts: TextInput,
+        text_pair: TextInput | None = None,
+        *,
+        padding: Padding = True,
+        truncation: Truncation = None,
+        max_length: int | None = None,
+        stride: int = 0,
+        pad_to_multiple_of: int | None = None,
+        padding_side: Side | None = None,
+        truncation_side: Side | None = None,
+        add_special_tokens: bool = True,
+        is_split_into_words: bool = False,
+        return_offsets_mapping: bool = False,
+        return_special_tokens_mask: bool = False,
+        return_overflowing_tokens: bool = False,
+        return_token_type_ids: bool | None = None,
+        return_attention_mask: bool | None = None,
+        return_tensors: Literal["pt"] = "pt",
+        device: Device = None,
+        dtype: torch.dtype = torch.int64,
+        max_positions: int = MAX_POSITIONS,
+        out: Mapping[str, torch.Tensor] | None = None,
+    ) -> Batch:
+        """Turns texts, or pairs of texts, into the model's padded tensors.
+
+        The keywords mean what they do in transformers, but the defaults differ: rows are padded to
+        the longest, one `str` gives one row, and `max_length` alone truncates. Nothing is cut
+        unless you ask, so a row over the model's limit comes back whole, with a warning.
+
+        Args:
+            texts: One `str`, any iterable of them (such as a list, an array or a column), or an
+                iterable of (first, second) pairs.
+            text_pair: The second text of each row. There must be as many as `texts`.
+            padding: True or "longest" pads to the longest row, and "max_length" to `max_length`.
+                False or "do_not_pad" is allowed only if the rows are equally long.
+            truncation: True or "longest_first" cuts the longer text of a pair first, and
+                "only_first" or "only_second" cuts that text alone. False or "do_not_truncate"
+                cuts nothing. The default is True if `max_length` is given.
+            max_length: The most tokens in a row, the template's included. Where truncation or
+                padding needs a length, the default is `model_max_length`.
+            stride: How many tokens each window of `return_overflowing_tokens` shares with the last.
+            pad_to_multiple_of: Round the width up to a multiple of this, even past `max_length`.
+            padding_side: Pad on the "right" or the "left". The default is the checkpoint's.
+            truncation_side: Cut on the "right" or the "left". The default is the checkpoint's.
+            add_special_tokens: Add the template's tokens, such as `[CLS]` and `[SEP]`.
+            is_split_into_words: Each text is a list of words, which `Batch.word_ids` then numbers.
+            return_offsets_mapping: Add `offset_mapping`, each token's start and end in its text,
+                with (0, 0) for the template and padding. This also enables `Batch.word_ids` and
+                the batch's other look-ups.
+            return_special_tokens_mask: Add `special_tokens_mask`, which is 1 over the template
+                and padding.
+            return_overflowing_tokens: Turn what truncation cuts into more rows, called windows,
+                and add `overflow_to_sample_mapping`, which gives the input that each row is from.
+            return_token_type_ids: Add `token_type_ids`. By default the checkpoint decides.
+            return_attention_mask: Add `attention_mask`. By default the checkpoint decides.
+            return_tensors: Only "pt" is accepted. For lists, see `encode_to_ids`.
+            device: Where the tensors go, if not to the tokenizer's device.
+            dtype: `torch.int64` or `torch.int32`.
+            max_positions: Refuse a batch whose rows times width is more than this.
+            out: Contiguous 2-D tensors of one shape to write into, by name. They settle the
+                outputs, the width, the dtype and the device. Spare rows become padding, and
+                `truncation=True` cuts rows to the width. Offsets and windows cannot go there.
+
+        Returns:
+            A `Batch`, which is a dict of tensors shaped (rows, width), for `model(**batch)`.
+
+        Raises:
+            TypeError: A text is not a `str`, or a keyword is unknown or has the wrong type.
+            ValueError: A keyword's value is not allowed, `text_pair` has another length, a row
+                cannot be cut as asked, or the batch exceeds `max_positions` or `out`.
+            RuntimeError: The device cannot be used.
+
+        >>> batch = tok(["Hello, world!", "Hi"], max_length=5)
+        >>> batch.input_ids.tolist()
+        [[101, 7592, 1010, 2088, 102], [101, 7632, 102, 0, 0]]
+        >>> tok("Who?", "Me").token_type_ids.tolist()
+        [[0, 0, 0, 0, 1, 1]]
+        >>> windows = tok("a b c d e", max_length=5, stride=1, return_overflowing_tokens=True)
+        >>> tok.decode_batch(windows.input_ids)
+        ['[CLS] a b c [SEP]', '[CLS] c d e [SEP]']
+        """
+        inputs = gather(texts, text_pair, is_split_into_words)
+        keywords = (
+            padding,
+            truncation,
+            max_length,
+            stride,
+            pad_to_multiple_of,
+            padding_side,
+            truncation_side,
+            add_special_tokens,
+            is_split_into_words,
+            return_offsets_mapping,
+            return_special_tokens_mask,
+            return_overflowing_tokens,
+            return_token_type_ids,
+            return_attention_mask,
+            return_tensors,
+            dtype,
+            max_positions,
+        )
+        if out is None:
+            return self._batch(inputs, self._request(inputs.shape, *keywords), self._route(device))
+        request = self._request(inputs.shape, *into_out.keywords_for(out, Keywords(*keywords)))
+        route = self._route(out["input_ids"].device)
+        return into_out.write_into(out, encode(self._encoder, inputs, request, route))
+
+    def encode_ragged(
+        self,
+        texts: TextInput,
+        text_pair: TextInput | None = None,
+        *,
+        truncation: Truncation = None,
+        max_length: int | None = None,
+        truncation_side: Side | None = None,
+        add_special_tokens: bool = True,
+        is_split_into_words: bool = False,
+        device: Device = None,
+        dtype: torch.dtype = torch.int64,
+    ) -> Ragged:
+        """Encodes the same rows as the call, but lays them end to end without padding.
+
+        Args:
+            texts, text_pair, is_split_into_words: The input, as in `__call__`.
+            truncation, max_length, truncation_side: How rows are cut, as in `__call__`.
+            add_special_tokens: Add the template's tokens, such as `[CLS]` and `[SEP]`.
+            device: Where the tensors go, if not to the tokenizer's device.
+            dtype: The dtype of the ids, `torch.int64` or `torch.int32`.
+
+        Returns:
+            `Ragged(ids, bounds)`, where row i is `ids[bounds[i] : bounds[i + 1]]`.
+
+        Raises:
+            TypeError, ValueError, RuntimeError: The causes are those of `__call__`.
+
+        >>> ids, bounds = tok.encode_ragged(["Hello, world", "Hi"])
+        >>> ids.tolist(), bounds.tolist()
+        ([101, 7592, 1010, 2088, 102, 101, 7632, 102], [0, 5, 8])
+        """
+        inputs, route = gather(texts, text_pair, is_split_into_words), self._route(device)
+        request = self._request(
+            inputs.shape,
+            False,
+            truncation,
+            max_length,
+            truncation_side=truncation_side,
+            add_special_tokens=add_special_tokens,
+            dtype=dtype,
+        )
+        return output.ragged(encode(self._encoder, inputs, request, route), route.device)
+
+    def stream(
+        self,
+        texts: Iterable[Any],
+        text_pair: Iterable[Any] | None = None,
+        *,
+        batch_size: int = 256,
+        max_tokens: int | None = None,
+        progress: bool = False,
+        prefetch: bool | None = None,
+        device: Device = None,
+        **keywords: Any,
+    ) -> Generator[Batch, None, None]:
+        """Encodes any iterable of texts a batch at a time, without holding all of it.
+
+        Args:
+            texts: Any iterable of texts, such as a list, a file or a generator.
+            text_pair: An iterable of the rows' second texts.
+            batch_size: The most texts in a batch.
+            max_tokens: Group texts of like length, into batches of at most this many positions,
+                padding included. A longer text gets a batch to itself. Without this keyword, rows
+                come in input order. It cannot go with `return_overflowing_tokens`.
+            progress: Show a progress bar.
+            prefetch: Read and tokenize on a thread, up to two batches ahead. By default that is
+                done for large batches of a list or an array. Pass True for a slow source that any
+                thread may read.
+            device: Where the tensors go, if not to the tokenizer's device.
+            **keywords: Any other keywords of `__call__` except `out`.
+
+        Returns:
+            A generator of `Batch`es. `batch.indices` holds each row's place among the texts.
+
+        Raises:
+            TypeError, ValueError: A bad keyword raises at once. A bad row raises in your loop,
+                after all the rows before it have been yielded.
+
+        >>> [batch.indices.tolist() for batch in tok.stream(["a", "b", "c"], batch_size=2)]
+        [[0, 1], [2]]
+        """
+        from .integrations.stream import stream
+
+        return stream(
+            self, texts, text_pair, batch_size, max_tokens, progress, prefetch, device, keywords
+        )
+
+    # These methods encode one text, through the same stages as a batch.
+
+    def _encode(
+        self, inputs: Inputs, request: Request, normalize: bool, split: bool
+    ) -> CallScratch:
+        """Encodes for a result on the CPU, so a GPU is used only if the caller chose Triton."""
+        encoder = self._encoder if normalize and split else self._encoder_for(normalize, split)
+        return encode(
+            encoder, inputs, request, self._route(None) if self._matcher == "triton" else ON_CPU
+        )
+
+    def _row(self, text: str, normalize: bool, split: bool, most: int | None = None) -> single.Row:
+        """Returns a text's tokens with their offsets and words, up to `most` of them."""
+        request = self._request(
+            SINGLES,
+            max_length=most,
+            truncation_side="right",
+            add_special_tokens=False,
+            return_offsets_mapping=True,
+        )
+        return single.row_of(self._encode(one_text(text), request, normalize, split))
+
+    def _length(self, text: str, normalize: bool) -> int:
+        """Measures the text that offsets refer to, which is a caller's normalizer's output."""
+        rewrites = normalize and self._encoder.rewrites_text
+        return len(self._encoder.normalize(text) if rewrites else text)
+
+    def encode_to_ids(
+        self,
+        text: str,
+        add_special_tokens: bool = True,
+        *,
+        consider_pre_tokenization: bool = True,
+        consider_normalization: bool = True,
+    ) -> list[int]:
+        """Returns the ids of one text as a list. Nothing is cut or padded.
+
+        Args:
+            text: The text. For several, call the tokenizer.
+            add_special_tokens: Add the template's tokens, such as `[CLS]` and `[SEP]`.
+            consider_pre_tokenization: False treats the text as one word.
+            consider_normalization: False skips the normalizer, lowercasing included.
+
+        Raises:
+            TypeError: The text is not a `str`.
+
+        >>> tok.encode_to_ids("Hello, world!")
+        [101, 7592, 1010, 2088, 999, 102]
+        """
+        request = self._request(SINGLES, add_special_tokens=add_special_tokens, dtype=torch.int32)
+        return ids_as_list(
+            self._encode(one_text(text), request, consider_normalization, consider_pre_tokenization)
+        )
+
+    def encode_to_tokens(
+        self,
+        text: str,
+        *,
+        consider_pre_tokenization: bool = True,
+        consider_normalization: bool = True,
+    ) -> list[Token]:
+        """Returns a `Token(id, value, offset)` for each token of one text, without the template.
+
+        Args:
+            text: The text. Offsets index it, or the output of your own normalizer if there is one.
+            consider_pre_tokenization: False treats the text as one word.
+            consider_normalization: False skips the normalizer, lowercasing included.
+
+        Raises:
+            TypeError: The text is not a `str`.
+
+        >>> tok.encode_to_tokens("Tokenizing")[1]
+        Token(id=6026, value='##izing', offset=Span(start=5, end=10))
+        """
+        row = self._row(text, consider_normalization, consider_pre_tokenization)
+        return single.tokens_of(row, self._tokens_by_id)
+
+    def encode_prefix(
+        self,
+        text: str,
+        max_token_count: int,
+        add_special_tokens: bool = True,
+        *,
+        consider_pre_tokenization: bool = True,
+        consider_normalization: bool = True,
+    ) -> Prefix:
+        """Encodes as many whole words from the start of a text as fit a budget of tokens.
+
+        If not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
+
+        Args:
+            text: The text.
+            max_token_count: The most ids to return, the template's included.
+            add_special_tokens: Add the template's tokens, such as `[CLS]` and `[SEP]`.
+            consider_pre_tokenization: False treats the text as one word.
+            consider_normalization: False skips the normalizer, lowercasing included.
+
+        Returns:
+            `Prefix(ids, chars_consumed, normalized_text)`.
+
+        Raises:
+            TypeError: The text is not a `str`, or the budget is not an int.
+            ValueError: The budget is smaller than the template.
+
+        >>> tok.encode_prefix("Try tokenizing", 4)
+        Prefix(ids=[101, 3046, 102], chars_consumed=3, normalized_text='try tokenizing')
+        """
+        frame = self._spec.rows.template.single
+        frame = frame if add_special_tokens else frame.bare()
+        reserved = len(frame.slots)
+        budget = whole_number("max_token_count", max_token_count, reserved) - reserved
+        row = self._row(text, consider_normalization, consider_pre_tokenization, budget + 1)
+        ids, end = single.prefix_ids(row, budget, self._cuts_words, frame)
+        return Prefix(ids, end, self._encoder_for(consider_normalization, True).normalize(text))
+
+    @overload
+    def count_tokens(  # type: ignore[overload-overlap]
+        self,
+        text: str,
+        *,
+        consider_pre_tokenization: bool = True,
+        consider_normalization: bool = True,
+    ) -> int: ...
+
+    @overload
+    def count_tokens(
+        self,
+        text: Iterable[str],
+        *,
+        consider_pre_tokenization: bool = True,
+        consider_normalization: bool = True,
+    ) -> torch.Tensor: ...
+
+    def count_tokens(
+        self,
+        text: str | Iterable[str],
+        *,
+        consider_pre_tokenization: bool = True,
+        consider_normalization: bool = True,
+    ) -> int | torch.Tensor:
+        """Counts the tokens of one text, or of each of several, without the template's.
+
+        Args:
+            text: One `str`, or any iterable of them.
+            consider_pre_tokenization: False treats each text as one word.
+            consider_normalization: False skips the normalizer, lowercasing included.
+
+        Returns:
+            An int for one `str`, and otherwise an int64 tensor on the CPU.
+
+        Raises:
+            TypeError: A text is not a `str`.
+
+        >>> tok.count_tokens("Try tokenizing"), tok.count_tokens(["Hi", ""])
+        (3, tensor([1, 0]))
+        """
+        inputs = gather(text)
+        request = self._request(inputs.shape, add_special_tokens=False)
+        scratch = self._encode(inputs, request, consider_normalization, consider_pre_tokenization)
+        if not isinstance(text, str):
+            return torch.from_numpy(output.counts(scratch))
+        count = scratch.total
+        scratch.release()
+        return count
+
+    def get_index_by_token_count(
+        self,
+        text: str,
+        max_token_count: int,
+        *,
+        consider_pre_tokenization: bool = True,
+        consider_normalization: bool = True,
+    ) -> TokenIndex:
+        """Finds where the longest prefix of whole words that fits a budget of tokens ends.
+
+        While the budget has room left, the prefix takes in the space before the next word. If
+        not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
+
+        Args:
+            text: The text.
+            max_token_count: The most tokens in the prefix. The template's do not count.
+            consider_pre_tokenization: False treats the text as one word.
+            consider_normalization: False skips the normalizer, lowercasing included.
+
+        Returns:
+            `TokenIndex(index, token_count)`, where the prefix is `text[:index]`.
+
+        Raises:
+            TypeError: The text is not a `str`, or the budget is not an int.
+            ValueError: The budget is negative.
+
+        >>> tok.get_index_by_token_count("one two three", 2)
+        TokenIndex(index=7, token_count=2)
+        """
+        budget = whole_number("max_token_count", max_token_count, 0)
+        row = self._row(text, consider_normalization, consider_pre_tokenization, budget + 1)
+        return single.prefix_end(
+            row, budget, self._cuts_words, lambda: self._length(text, consider_normalization)
+        )
+
+    def get_index_by_token_count_from_end(
+        self,
+        text: str,
+        max_token_count: int,
+        *,
+        consider_pre_tokenization: bool = True,
+        consider_normalization: bool = True,
+    ) -> TokenIndex:
+        """Finds where the longest suffix of whole words that fits a budget of tokens starts.
+
+        While the budget has room left, the suffix takes in the space after the word before it. If
+        not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
+
+        Args:
+            text: The text.
+            max_token_count: The most tokens in the suffix. The template's do not count.
+            consider_pre_tokenization: False treats the text as one word.
+            consider_normalization: False skips the normalizer, lowercasing included.
+
+        Returns:
+            `TokenIndex(index, token_count)`, where the suffix is `text[index:]`.
+
+        Raises:
+            TypeError: The text is not a `str`, or the budget is not an int.
+            ValueError: The budget is negative.
+
+        >>> tok.get_index_by_token_count_from_end("one two three", 2)
+        TokenIndex(index=4, token_count=2)
+        """
+
+        def count_from(index: int) -> int:
+            return self.count_tokens(
+                text[index:],
+                consider_pre_tokenization=consider_pre_tokenization,
+                consider_normalization=consider_normalization,
+            )
+
+        budget = whole_number("max_token_count", max_token_count, 0)
+        row = self._row(text, consider_normalization, consider_pre_tokenization)
+        return single.suffix_start(row, budget, self._cuts_words, count_from)
+
+    # These methods look up tokens and decode ids.
+
+    @lazy
+    def _ids_by_token(self) -> dict[str, int]:
+        return {**self._model_ids, **{token.content: i for i, token in self._spec.added.items()}}
+
+    @lazy
+    def _tokens_by_id(self) -> dict[int, str]:
+        added = {i: token.content for i, token in self._spec.added.items()}
+        return {i: token for token, i in self._model_ids.items()} | added
+
+    @lazy
+    def _size(self) -> int:
+        return max(self._ids_by_token.values()) + 1
+
+    @lazy
+    def _spelled_tokens(self) -> dict[int, str]:
+        """Maps ids to tokens as transformers does, which normalizes a `normalized` added token."""
+        return self._tokens_by_id | {
+            i: self._normalize_token(token.content) or token.content
+            for i, token in self._spec.added.items()
+            if token.normalized
+        }
+
+    @lazy
+    def _decoder(self) -> Decoder:
+        tokens, ids, special = self._spelled_tokens, range(self._size), self.special_tokens
+        unused = [i for i in ids if i not in tokens]
+        # transformers tells a special token by its spelling, not by its id.
+        skipped = [i for i in self._spec.added if tokens[i] in special]
+        spellings = self._spell([tokens.get(i, "") for i in ids])
+        return Decoder(*spellings, {False: unused, True: unused + skipped})
+
+    def token_to_id(self, token: str) -> int | None:
+        """Returns the id of a token, spelled exactly as in the vocabulary, or None if it has none.
+
+        >>> tok.token_to_id("hello"), tok.token_to_id("Hello")
+        (7592, None)
+        """
+        return self._ids_by_token.get(token)
+
+    def id_to_token(self, token_id: int) -> str | None:
+        """Returns the token that has the id `token_id`, or None if none has.
+
+        Raises:
+            TypeError: The id is not an integer.
+
+        >>> tok.id_to_token(6026), tok.id_to_token(-100)
+        ('##izing', None)
+        """
+        return self._tokens_by_id.get(operator.index(token_id))
+
+    def decode(self, ids: Any, skip_special_tokens: bool = False) -> str:
+        """Returns the text of one row of ids. What normalization removed does not come back.
+
+        Args:
+            ids: A list, a 1-D array or a 1-D tensor on any device.
+            skip_special_tokens: Leave out special tokens, such as `[CLS]` and padding.
+
+        Raises:
+            TypeError: The ids are not integers.
+            ValueError: An id is outside the vocabulary, or an array has more than one dimension.
+
+        >>> tok.decode([101, 7592, 1010, 2088, 102], skip_special_tokens=True)
+        'hello, world'
+        """
+        text = self._decoder.decode(ids, skip_special_tokens)
+        return tidy(text) if self._spec.tidies_text else text
+
+    def decode_batch(self, rows: Any, skip_special_tokens: bool = False) -> list[str]:
+        """Returns the text of each row of ids.
+
+        Args:
+            rows: A 2-D tensor or array, a list of rows, or a `Ragged`.
+            skip_special_tokens: Leave out special tokens, such as `[CLS]` and padding.
+
+        Raises:
+            TypeError: The ids are not integers.
+            ValueError: An id is outside the vocabulary, or an array is not 2-D.
+
+        >>> tok.decode_batch(tok(["Hello, world", "Hi"]).input_ids, skip_special_tokens=True)
+        ['hello, world', 'hi']
+        """
+        if isinstance(rows, Ragged):
+            texts = self._decoder.decode_flat(*rows, skip_special_tokens)
+        else:
+            texts = self._decoder.decode_batch(rows, skip_special_tokens)
+        return list(map(tidy, texts)) if self._spec.tidies_text else texts
+
+    def decode_into(
+        self, ids: Any, destination: Any, skip_special_tokens: bool = False
+    ) -> DecodeResult:
+        """Writes the UTF-8 of as many whole tokens as fit into a buffer.
+
+        Args:
+            ids: One row, as a list, an array or a tensor.
+            destination: A writable buffer, such as a `bytearray`. It is filled from its start.
+            skip_special_tokens: Leave out special tokens, such as `[CLS]` and padding.
+
+        Returns:
+            `DecodeResult(status, ids_consumed, bytes_written)`. A buffer that is too small is not
+            an error, but gives the status `OperationStatus.DESTINATION_TOO_SMALL`.
+
+        Raises:
+            TypeError: The destination is not a writable buffer, or the ids are not integers.
+            ValueError: An id is outside the vocabulary.
+
+        >>> buffer = bytearray(8)
+        >>> status, ids_consumed, bytes_written = tok.decode_into([7592, 2088], buffer)
+        >>> status.name, ids_consumed, bytes(buffer[:bytes_written])
+        ('DESTINATION_TOO_SMALL', 1, b'hello')
+        """
+        finish = tidy if self._spec.tidies_text else str
+        return self._decoder.decode_into(ids, destination, skip_special_tokens, finish)
+
+    # These methods hand the tokenizer to other libraries.
+
+    def as_transformers(self) -> "TransformersTokenizer":
+        """Returns this tokenizer as a `transformers.PreTrainedTokenizerBase`, with its defaults.
+
+        It gives transformers' results, so a special token that is typed in a text gives its id,
+        also on a Unigram model. Its `split_special_tokens` attribute and keyword turn that off.
+
+        Raises:
+            ImportError: transformers is not installed.
+
+        >>> tok.as_transformers()("Hi")["input_ids"]
+        [101, 7632, 102]
+        """
+        from .integrations.transformers import TransformersTokenizer
+
+        return TransformersTokenizer(self)
+
+    def install(self, model: Model) -> Model:
+        """Puts this tokenizer in a sentence-transformers model, in place of the model's own.
+
+        The model keeps its own length limit, padding, special tokens and lowercasing.
+
+        Args:
+            model: A `SentenceTransformer` or a `CrossEncoder`.
+
+        Returns:
+            The same model.
+
+        Raises:
+            TypeError: The model is neither of these, or has no text tokenizer.
+            ValueError: The model's ids would change, as probe texts show. It is left as it was.
+        """
+        self.as_transformers().install(model)
+        return model
