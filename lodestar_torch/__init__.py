@@ -1,7 +1,12 @@
 """Hugging Face's exact BERT token ids as padded PyTorch tensors, on CPU and CUDA.
 
-tok = lodestar_torch.BertTokenizer.from_pretrained("google-bert/bert-base-uncased")
-model(**tok(texts, max_length=128))
+>>> import lodestar_torch as lt
+>>> tok = lt.BertTokenizer.from_pretrained("google-bert/bert-base-uncased")
+>>> tok(["Hello, world!"], max_length=128).input_ids.tolist()
+[[101, 7592, 1010, 2088, 999, 102]]
+
+The call returns a `Batch`, which is ready for `model(**batch)`. `help(Tokenizer)` describes the
+methods that all tokenizers share, and `Collator` makes batches for a DataLoader.
 """
 
 from . import _jit  # noqa: F401 (it comes first, to record the other modules as they are imported)

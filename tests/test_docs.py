@@ -1,6 +1,8 @@
 """Runs every example: the docs' Python blocks, the docstrings, the recipes and the notebooks."""
 
 import doctest
+import importlib
+import inspect
 import os
 import re
 import shutil
@@ -12,14 +14,18 @@ import pytest
 import torch
 from support import UNCASED, hub_folder, pretrained
 
-from lodestar_torch.text import pre_tokenizer
-from lodestar_torch.tokenizers import bert
+import lodestar_torch as lt
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```python" in page.read_text(encoding="utf-8")
+]
+MODULES_WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted(ROOT.glob("lodestar_torch/**/*.py"))
+    if ">>> " in path.read_text(encoding="utf-8")
 ]
 TEXTS = [f"Row {i}: naïve 中文 " + "tokenization " * (i % 70) for i in range(101)]
 
@@ -43,10 +49,16 @@ def test_page(page, tmp_path, monkeypatch):
             assert repr(eval(expression, names)) == value
 
 
-@pytest.mark.parametrize("module", [bert, pre_tokenizer])
-def test_docstrings(module):
-    hub_folder(UNCASED)
-    assert doctest.testmod(module).failed == 0
+@pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
+def test_docstrings(name):
+    """The examples may use `lt`, and the `tok` that the package's own docstring makes."""
+    module = importlib.import_module(name)
+    for model in re.findall(r'from_pretrained\("([\w-]+/[\w-]+)"', inspect.getsource(module)):
+        hub_folder(model)
+    names = {"lt": lt, "tok": pretrained(UNCASED)}
+    failed, attempted = doctest.testmod(module, globs=names, optionflags=doctest.ELLIPSIS)
+    assert attempted
+    assert not failed
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)

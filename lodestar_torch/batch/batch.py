@@ -13,7 +13,13 @@ from .worker_ipc import received, to_send
 
 
 class Ragged(NamedTuple):
-    """Rows without padding: row i is `ids[bounds[i] : bounds[i + 1]]`."""
+    """Rows without padding, as `Tokenizer.encode_ragged` returns them.
+
+    Attributes:
+        ids: A 1-D tensor of all the rows' ids, laid end to end.
+        bounds: An int64 tensor with one value more than there are rows. Row i is
+            `ids[bounds[i] : bounds[i + 1]]`.
+    """
 
     ids: torch.Tensor
     bounds: torch.Tensor
@@ -28,19 +34,44 @@ class Alignment(NamedTuple):
 
 
 class Span(NamedTuple):
+    """A range of characters in a text, which is `text[start:end]`.
+
+    Attributes:
+        start: The index of the first character.
+        end: The index just past the last character.
+    """
+
     start: int
     end: int
 
 
 class Batch(dict[str, Any]):
-    """A dict of tensors, ready for `model(**batch)`, whose keys are also attributes."""
+    """What a tokenizer's call returns: a dict of tensors, ready for `model(**batch)`.
+
+    Its keys are also attributes, as in `batch.input_ids`. The tensors are yours, and no later call
+    touches them unless you pass them as `out`. A notebook shows a batch as coloured tokens.
+
+    The look-ups, such as `word_ids`, need an *aligned* batch: one that was made with
+    `return_offsets_mapping=True` or `is_split_into_words=True`.
+
+    Attributes:
+        indices: In a batch from `stream`, each row's place among the texts. Otherwise it is None.
+        matcher: What matched this batch's words, "cpu" or "triton".
+        alignment: The CPU arrays that the look-ups read, or None if the batch is not aligned.
+
+    >>> batch = tok(["Try tokenizing"], return_offsets_mapping=True)
+    >>> batch.word_ids(0)
+    [None, 0, 1, 1, None]
+    >>> batch.char_to_token(0, 10), batch.token_to_chars(0, 3)
+    (3, Span(start=9, end=14))
+    """
 
     alignment: Alignment | None = None
-    indices: torch.Tensor | None = None  # from `stream`: each row's place among the texts
-    matcher: Literal["cpu", "triton"] = "cpu"  # The one that matched this batch's words.
+    indices: torch.Tensor | None = None
+    matcher: Literal["cpu", "triton"] = "cpu"
     _planes: torch.Tensor | None = None
-    _samples: Int64s | None = None  # `overflow_to_sample_mapping`, on the CPU
-    _maker: int = 0  # the key of the tokenizer that made it, for the notebook display
+    _samples: Int64s | None = None  # This is `overflow_to_sample_mapping`, kept on the CPU.
+    _maker: int = 0  # The notebook display finds the batch's tokenizer by this key.
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -52,15 +83,31 @@ class Batch(dict[str, Any]):
         (vars(self) if name in Batch.__annotations__ else self)[name] = value
 
     def hold_planes(self, names: list[str], planes: torch.Tensor) -> None:
-        """Sets several tensors from one; not as views, which autograd would see change together."""
+        """Stores the slices of one tensor as entries. The tokenizer uses this to build a batch.
+
+        The entries share its memory, but are not views, which autograd would see change together.
+
+        Args:
+            names: The key for each slice.
+            planes: A tensor whose first dimension runs over the names.
+        """
         self.update(zip(names, (plane.data for plane in planes.unbind()), strict=False))
         self._planes = planes
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Returns a new batch on another device or in another dtype, as `Tensor.to` does.
+        """Returns a new batch on another device or in another dtype. This one is unchanged.
 
-        A floating dtype applies only to floating tensors, such as labels, so that no id is rounded.
-        `torch.int32` and `torch.int64` apply only to integers. Any other dtype is a `ValueError`.
+        Args:
+            *args, **kwargs: Those of `torch.Tensor.to`. A floating dtype applies only to floating
+                tensors, such as labels, so that no id is rounded. `torch.int32` and `torch.int64`
+                apply only to the rest.
+
+        Raises:
+            ValueError: The dtype is neither floating nor one of those two.
+
+        >>> import torch
+        >>> tok("Hi").to("cpu", torch.int32).input_ids
+        tensor([[ 101, 7632,  102]], dtype=torch.int32)
         """
         copy, parse = kwargs.pop("copy", False), cast(Any, torch._C._nn._parse_to)
         device, dtype, non_blocking, memory_format = parse(*args, **kwargs)
@@ -76,9 +123,15 @@ class Batch(dict[str, Any]):
             return self._mapped(moved)
 
     def pin_memory(self) -> Self:
+        """Returns a new batch in pinned memory, as a DataLoader with `pin_memory=True` asks for.
+
+        Raises:
+            RuntimeError: There is no accelerator, or the tensors are not on the CPU.
+        """
         return self._mapped(torch.Tensor.pin_memory)
 
     def copy(self) -> Self:
+        """Returns a new batch that shares this one's tensors and keeps its attributes."""
         return self._mapped(lambda tensor: tensor)
 
     __copy__ = copy
@@ -89,7 +142,7 @@ class Batch(dict[str, Any]):
         return batch
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Tensors that are still the planes of one go as that one, to cross processes cheaply."""
+        """Pickles entries that are still slices of one tensor as that tensor, which is cheaper."""
         fields, names = dict(self), []
         for name, plane in zip(
             self, () if self._planes is None else self._planes.unbind(), strict=False
@@ -115,24 +168,52 @@ class Batch(dict[str, Any]):
         return self.alignment
 
     def word_ids(self, row: int = 0) -> list[int | None]:
-        """The word that each token belongs to; None for template tokens and padding."""
+        """Returns the number of the word at each position of `row`, counted within its own text.
+
+        Template tokens and padding give None.
+
+        Raises:
+            ValueError: The batch is not aligned. Make it with `return_offsets_mapping=True`.
+            IndexError: There is no such row.
+        """
         return [None if i == ABSENT else i for i in self._aligned().word_ids[row].tolist()]
 
     def word_ids_tensor(self) -> torch.Tensor:
-        """Every row's word ids, shaped and placed like `input_ids`, with -1 for None."""
-        word_ids = self._aligned().word_ids.astype(np.int64)  # See `forks.py` for why not in torch.
+        """Returns all word ids as an int64 tensor shaped and placed like `input_ids`.
+
+        Template tokens and padding give -1.
+
+        Raises:
+            ValueError: The batch is not aligned. Make it with `return_offsets_mapping=True`.
+        """
+        # NumPy converts them, since torch's threads can hang in a forked child.
+        word_ids = self._aligned().word_ids.astype(np.int64)
         return torch.from_numpy(word_ids).to(self["input_ids"].device)
 
     def sequence_ids(self, row: int = 0) -> list[int | None]:
-        """0 over the first text, 1 over the second, and None elsewhere."""
+        """Returns the text that each position of `row` is from: 0 for the first, 1 for the second.
+
+        Template tokens and padding give None.
+
+        Raises:
+            ValueError: The batch is not aligned. Make it with `return_offsets_mapping=True`.
+            IndexError: There is no such row.
+        """
         return [None if i == ABSENT else i for i in self._aligned().sequence_ids[row].tolist()]
 
     def char_to_token(
         self, row_or_char: int, char: int | None = None, sequence_index: int = 0
     ) -> int | None:
-        """The position of the token that covers a character, if any does.
+        """Returns the position of the first token that covers a character, or None if none does.
 
-        As in transformers, one number alone is a character of row 0.
+        Args:
+            row_or_char: The row. As in transformers, one number alone is a character of row 0.
+            char: The character's index in its text.
+            sequence_index: 0 if the character is in the row's first text, and 1 if in its second.
+
+        Raises:
+            ValueError: The batch is not aligned. Make it with `return_offsets_mapping=True`.
+            IndexError: There is no such row.
         """
         row, char = (0, row_or_char) if char is None else (row_or_char, char)
         offsets, _, sequence_ids = self._aligned()
@@ -143,7 +224,16 @@ class Batch(dict[str, Any]):
         return int(covering[0]) if len(covering) else None
 
     def token_to_chars(self, row_or_token: int, token: int | None = None) -> Span | None:
-        """The characters of the token at a position; None for template tokens and padding."""
+        """Returns the `Span` of text that a token came from, or None for the template and padding.
+
+        Args:
+            row_or_token: The row. As in transformers, one number alone is a position in row 0.
+            token: The token's position in the row.
+
+        Raises:
+            ValueError: The batch is not aligned. Make it with `return_offsets_mapping=True`.
+            IndexError: There is no such row or position.
+        """
         row, token = (0, row_or_token) if token is None else (row_or_token, token)
         offsets, _, sequence_ids = self._aligned()
         return None if sequence_ids[row, token] == ABSENT else Span(*offsets[row, token].tolist())
@@ -162,7 +252,7 @@ class Batch(dict[str, Any]):
 
 
 def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
-    """Reaches into the dicts and lists that collating makes."""
+    """Applies `change` to each tensor in a value, also inside nested dicts and lists."""
     if isinstance(value, dict):
         return {key: map_tensors(change, item) for key, item in value.items()}
     if isinstance(value, list):

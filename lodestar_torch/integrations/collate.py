@@ -25,7 +25,7 @@ from ..text.words_buffer import WordsBuffer
 from ..tokenizer import Tokenizer
 from .samples import SampleKeys, read_samples
 
-IGNORED_LABEL = -100  # torch's cross-entropy skips it
+IGNORED_LABEL = -100  # Torch's cross-entropy skips positions with this label.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class PackedBatch:
     """What a worker sends in split mode: words that `Collator.finish` has yet to match."""
 
     words: WordsBuffer
-    inputs: Inputs  # without its strings
+    inputs: Inputs  # This keeps the batch's shape, but not its strings.
     fields: dict[str, Any]
     word_labels: Any
     maker: int
@@ -51,18 +51,31 @@ class PackedBatch:
 
 
 class Collator:
-    """Makes a `Batch` of a DataLoader's samples.
+    """A DataLoader's `collate_fn`, which tokenizes its samples into a `Batch`.
 
     A sample is a `str`; a tuple `(text, label)` or `(text, text_pair, label)`; or a dict or another
     row with named fields. A tuple of two texts in the text's place is a pair. A list there is split
-    words, and a list of labels beside it is aligned to the pieces. Other keywords are the call's.
+    words, and a list of labels beside it is aligned to the pieces, with -100 for no label.
 
     Args:
+        tokenizer: Any tokenizer of this package. It is kept as the attribute `tokenizer`.
         text_key, text_pair_key, label_key: The names of those fields. The label becomes `labels`,
             and other fields are collated as torch would.
         label_all_pieces: Give a word's label to each of its pieces, not only to the first.
-        split: Only normalize and split; `finish` does the rest, on the tokenizer's device.
-        device: Where batches go outside a worker. By default the CPU, so that they can be pinned.
+        split: Have workers only normalize and split. Pass what the loader yields to `finish`.
+        device: Where batches go outside a worker. The default is the CPU, so that they can be
+            pinned, but `finish` defaults to the tokenizer's device.
+        **keywords: Any other keywords of the tokenizer's call except `out`, such as `max_length`.
+
+    Raises:
+        TypeError: The tokenizer is not one of this package's, or a keyword is unknown.
+        ValueError: A keyword's value is not allowed.
+
+    >>> from torch.utils.data import DataLoader
+    >>> data = [{"text": "A fine film", "label": 1}, {"text": "Dull", "label": 0}]
+    >>> loader = DataLoader(data, batch_size=2, collate_fn=lt.Collator(tok, max_length=128))
+    >>> next(iter(loader))
+    Batch(input_ids=int64[2, 5], attention_mask=int64[2, 5], ..., labels=int64[2], on cpu)
     """
 
     def __init__(
@@ -92,7 +105,7 @@ class Collator:
         self._load_kernels()
 
     def _load_kernels(self) -> None:
-        """Here and now, so that no worker compiles any. It also checks the keywords."""
+        """Checks the keywords, and loads the kernels now so that no worker compiles any."""
         tok, inputs = self.tokenizer, gather([[""]], None, True)
         tok._request(SINGLES if self._keys.text_pair is None else PAIRS, *self._keywords)
         request = tok._request(
@@ -104,7 +117,20 @@ class Collator:
             tok._batch(inputs, request, ON_CPU)
 
     def __call__(self, samples: Sequence[Any]) -> Any:
-        """Returns a `Batch`, or in split mode what `finish` turns into one."""
+        """Tokenizes one batch of samples, and collates their other fields.
+
+        Args:
+            samples: A list of samples, all in the same one of the shapes that the class describes.
+
+        Returns:
+            A `Batch`, or with `split=True` an object for `finish` to turn into one.
+
+        Raises:
+            TypeError: A sample has no accepted shape, or a field cannot be collated.
+            KeyError: A sample lacks a field that is named, or that another sample has.
+            ValueError: Words and their labels differ in number, a field has the name of one of the
+                tokenizer's outputs, or the tokenizer's call refuses the rows.
+        """
         inputs, columns = read_samples(samples, self._keys, self._keywords.is_split_into_words)
         fields, word_labels = {}, None
         if inputs.word_bounds is not None and any(map(_is_sequence, columns.get("labels", ()))):
@@ -125,9 +151,24 @@ class Collator:
         return self._with_fields(batch, fields, word_labels)
 
     def finish(self, packed: PackedBatch | Batch) -> Batch:
-        """In the main process: matches and pads what a split-mode loader yields."""
+        """Matches and pads, in the main process, what a loader with `split=True` yields.
+
+        Args:
+            packed: One result of calling this collator, or a worker's copy of it.
+
+        Returns:
+            A `Batch` on the collator's device, or else on the tokenizer's.
+
+        Raises:
+            ValueError: The words were packed for another tokenizer, or the tokenizer's call
+                refuses the rows.
+
+        >>> collate = lt.Collator(tok, split=True)
+        >>> collate.finish(collate(["Hi"])).input_ids.tolist()
+        [[101, 7632, 102]]
+        """
         tok, route = self.tokenizer, self.tokenizer._route(self._device)
-        if isinstance(packed, Batch):  # a model with no word stage has done it all in the worker
+        if isinstance(packed, Batch):  # For a Unigram model, the worker made the whole batch.
             return packed.to(route.device, non_blocking=route.device.type == "cuda")
         if packed.maker != self._maker:
             raise ValueError(
@@ -178,7 +219,7 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _as_labels(values: list[Any]) -> NDArray[Any]:
-    """Numbers in the types that losses take. A narrow default dtype must not round them."""
+    """Converts labels to a dtype that losses take. Floats never get narrower than float32."""
     array = np.array(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"labels must be numbers, not {reprlib.repr(values)}")
@@ -188,7 +229,7 @@ def _as_labels(values: list[Any]) -> NDArray[Any]:
 
 
 def _flat_word_labels(labels: list[Any], word_counts: list[int]) -> tuple[Any, Any]:
-    """All the labels in a row, and where each sample's start."""
+    """Returns all the samples' labels end to end, and the index at which each sample's start."""
     for row, (own, words) in enumerate(zip(labels, word_counts, strict=True)):
         if not _is_sequence(own):
             raise TypeError(f"sample {row} has one label, but others have a label for each word")
@@ -201,7 +242,7 @@ def _flat_word_labels(labels: list[Any], word_counts: list[int]) -> tuple[Any, A
 
 
 def _collate_numbers(values: list[Any], **_: Any) -> torch.Tensor:
-    """Torch goes by the first value, and would round the floats that follow an int."""
+    """Collates numbers. Torch would go by the first one, and round the floats after an int."""
     return torch.from_numpy(np.array(values))
 
 
@@ -211,14 +252,15 @@ def _collate(name: str, values: list[Any]) -> Any:
         if name == "labels" and isinstance(values[0], list | tuple | float | int | np.number):
             return torch.from_numpy(_as_labels(values))
         numbers = dict.fromkeys([np.number, int, float], _collate_numbers)
-        rules: dict[Any, Any] = numbers | default_collate_fn_map | numbers  # Ours come first.
+        # The first `numbers` puts our rules ahead in the order, and the second makes them win.
+        rules: dict[Any, Any] = numbers | default_collate_fn_map | numbers
         return collate(values, collate_fn_map=rules)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"the field {name!r} cannot be collated: {error}") from error
 
 
 def _repeated(value: Any, samples: Int64s) -> Any:
-    """A collated field, with a sample's value once for each of its windows."""
+    """Repeats each sample's value in a collated field, once for each of the sample's windows."""
     if isinstance(value, torch.Tensor):
         return value[samples]
     if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""A batch as HTML, for notebooks: each piece is a chip."""
+"""Shows a batch as HTML in notebooks, with each piece as a small coloured box, or chip."""
 
 from html import escape
 from itertools import groupby
@@ -71,7 +71,7 @@ def _row(tok: Any, number: int, ids: list[int], mask: list[int]) -> str:
 
 @safe_after_fork()
 def batch_html(batch: Batch) -> str | None:
-    """None if the batch no longer has rows of ids to show; a notebook then shows its `repr`."""
+    """Renders a batch. Returns None if it has no rows of ids, so a notebook shows its `repr`."""
     ids = batch.get("input_ids")
     if not isinstance(ids, torch.Tensor) or ids.dim() != 2 or ids.is_meta:
         return None

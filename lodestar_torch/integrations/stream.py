@@ -22,12 +22,13 @@ from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather
 from ..tokenizer import Tokenizer
 from .prefetch import run_ahead
 
-GROUPED_BATCHES = 64  # texts are sorted by length this many full batches at a time
+GROUPED_BATCHES = 64  # Texts are sorted by length this many full batches at a time.
 
-Counted = Generator[tuple[Batch, int], None, None]  # each batch with the number of texts in it
+# This yields each batch with the number of texts in it.
+Counted = Generator[tuple[Batch, int], None, None]
 
 _END = object()
-# Up to here, making a batch takes about as long as passing it between threads.
+# A batch of up to this many positions takes about as long to make as to pass between threads.
 _QUICK_POSITIONS = 1 << 15
 
 
@@ -42,7 +43,7 @@ def stream(
     device: Device,
     given: dict[str, Any],
 ) -> Generator[Batch, None, None]:
-    """Not itself a generator, so that bad arguments fail at the call."""
+    """Implements `Tokenizer.stream`. This is not a generator, so bad arguments fail at once."""
     keywords, route = keywords_from(given), tok._route(device)
     request = tok._request(SINGLES if text_pair is None else PAIRS, *keywords)
     batch_size = whole_number("batch_size", batch_size, 1)
@@ -70,7 +71,10 @@ def stream(
 
 
 def _is_in_memory(texts: Any) -> bool:
-    """Any other source may be bound to the caller's thread, as a sqlite3 cursor is."""
+    """Tells whether another thread may safely read the texts.
+
+    A source that is not in memory may be bound to the caller's thread, as a sqlite3 cursor is.
+    """
     is_array = hasattr(texts, "tolist") or hasattr(texts, "to_pylist")
     return texts is None or type(texts) in (list, tuple) or is_array
 
@@ -95,7 +99,7 @@ def _chunks(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
         try:
             chunk += islice(rows, size)
         except Exception:
-            if chunk:  # what was read before the source failed is not lost
+            if chunk:  # The rows that were read before the source failed are still delivered.
                 yield chunk
             raise
         if not chunk:
@@ -131,7 +135,7 @@ class _Batcher:
             first += len(chunk)
 
     def _batches_of(self, rows: list[Any], first: int) -> Iterable[tuple[Batch, int]]:
-        """A bad row raises here, before any of the batches is taken."""
+        """Returns the batches of some rows. A bad row raises here, before any batch is taken."""
         if self.max_tokens is None:
             return [(self._batch(rows, first, np.arange(first, first + len(rows))), len(rows))]
         return (
@@ -140,7 +144,7 @@ class _Batcher:
         )
 
     def _first_bad_row(self, rows: list[Any], first: int) -> tuple[int, Exception | None]:
-        """The first row that cannot join those before it, and its error. None if no row is bad."""
+        """Finds the first row that cannot join those before it, and its error, or else None."""
         errors: dict[int, Exception] = {}
 
         def fails_at(row: int) -> bool:
@@ -161,7 +165,7 @@ class _Batcher:
         return encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
 
     def _widths(self, rows: list[Any], first: int) -> Int64s:
-        """How wide a batch would be for each row alone."""
+        """Returns the width that a batch would have for each row alone."""
         scratch = self._scratch(rows, first, self.keywords._replace(max_positions=1 << 62))
         request = self.tok._request(PAIRS if self.paired else SINGLES, *self.keywords)
         widths = np.maximum(output.counts(scratch), request.least_width)
@@ -180,7 +184,7 @@ class _Batcher:
         return inputs
 
     def _groups(self, widths: Int64s, max_tokens: int) -> Iterator[Int64s]:
-        """Longest first, so that a budget too large for the device shows at once."""
+        """Yields each batch's rows, longest first, so that too large a budget fails at once."""
         order, done = np.argsort(-widths, kind="stable"), 0
         while done < len(order):
             count = min(self.batch_size, max(max_tokens // max(widths[order[done]], 1), 1))
@@ -188,7 +192,7 @@ class _Batcher:
             done += count
 
     def _batch(self, rows: list[Any], first: int, indices: Int64s) -> Batch:
-        if torch.is_inference_mode_enabled():  # give ordinary tensors, as the other thread does
+        if torch.is_inference_mode_enabled():  # Give ordinary tensors, as a prefetch thread does.
             with torch.inference_mode(False):
                 return self._batch(rows, first, indices)
         tok, inputs = self.tok, self._inputs(rows, first)
@@ -201,7 +205,7 @@ class _Batcher:
 
 
 def _until(stopped: threading.Event, rows: Iterator[Any]) -> Iterator[Any]:
-    """A dropped stream reads no further row, and does not tokenize those that it holds."""
+    """Yields rows until the stream is dropped, then aborts so that no more are tokenized."""
     for row in rows:
         yield row
         if stopped.is_set():
@@ -217,7 +221,7 @@ def _made_ahead(batcher: _Batcher, rows: Iterator[Any]) -> Counted:
     )
     with contextlib.closing(run_ahead(made, stopped)) as ready:
         for batch, count, filled in ready:
-            if filled is not None:  # the caller's stream may not be the other thread's
+            if filled is not None:  # The caller may use another CUDA stream than the thread.
                 current = torch.cuda.current_stream(device)
                 current.wait_event(filled)
                 for tensor in batch.values():

@@ -14,15 +14,21 @@ ROW_KEYWORDS = ("model_max_length", "padding_side", "truncation_side")
 
 @dataclass(frozen=True, kw_only=True)
 class WordPieceOptions:
-    """
+    """The settings of a `WordPieceTokenizer`, for its `create` or `from_pretrained`.
+
     Attributes:
-        pre_tokenizer: Splits text into words, in place of the tokenizer's own rule.
-        normalizer: Rewrites the text between special tokens, in place of the tokenizer's own
-            normalizer. Offsets then refer to its output.
-        special_tokens: Tokens, with their ids, that are kept whole wherever they stand.
-        unknown_token: Stands for a word that cannot be matched.
-        continuing_subword_prefix: Marks the pieces that do not start a word.
-        max_input_chars_per_word: A longer word is one unknown token.
+        pre_tokenizer: A `PreTokenizer` that splits text into words, in place of the tokenizer's
+            own rule.
+        normalizer: A function that rewrites the text between special tokens, in place of the
+            tokenizer's own normalizer. Offsets then refer to its output.
+        special_tokens: A mapping from token to id. These tokens are kept whole wherever they stand.
+        unknown_token: The token for a word with any part that cannot be matched.
+        continuing_subword_prefix: The mark on each piece that does not start a word.
+        max_input_chars_per_word: A word with more characters than this is one unknown token.
+
+    Raises:
+        TypeError: A field has the wrong type.
+        ValueError: `max_input_chars_per_word` is below 1.
     """
 
     pre_tokenizer: PreTokenizer | None = None
@@ -53,13 +59,28 @@ class WordPieceOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class BertOptions(WordPieceOptions):
-    """
+    """The settings of a `BertTokenizer`. It also has every field of `WordPieceOptions`.
+
     Attributes:
-        lower_case_before_tokenization: By default, as the checkpoint or else the vocabulary says.
+        lower_case_before_tokenization: Lowercase the text. By default the checkpoint decides, or
+            else the vocabulary's `lowercase`.
         apply_basic_tokenization: False leaves text unnormalized, and splits it on whitespace.
         split_on_special_tokens: False treats `[SEP]` and its like in the text as plain text.
+        separator_token: The token that ends each text of a row.
+        padding_token: The token that fills short rows.
+        classification_token: The token that starts a row.
+        masking_token: The token that a masked language model fills in.
         individually_tokenize_cjk: Make each CJK ideograph a word.
-        remove_non_spacing_marks: Strip accents. By default, if text is lowercased.
+        remove_non_spacing_marks: Strip accents. By default this is done if text is lowercased.
+
+    Raises:
+        TypeError: A field has the wrong type.
+        ValueError: `max_input_chars_per_word` is below 1.
+
+    >>> options = lt.BertOptions(split_on_special_tokens=False)
+    >>> plain = lt.BertTokenizer.from_pretrained("google-bert/bert-base-uncased", options)
+    >>> [token.value for token in plain.encode_to_tokens("[SEP]")]
+    ['[', 'sep', ']']
     """
 
     lower_case_before_tokenization: bool | None = None
@@ -74,7 +95,7 @@ class BertOptions(WordPieceOptions):
 
 
 def given(options: WordPieceOptions | None) -> dict[str, Any]:
-    """The options that differ from their defaults."""
+    """Returns the options that differ from their defaults, by name."""
     if options is None:
         return {}
     if not isinstance(options, WordPieceOptions):

@@ -29,9 +29,17 @@ from .spec import SentencePieceSpec
 class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
     """The tokenizer of XLM-R, T5 and other Unigram models.
 
-    No text gives a control id: a literal `</s>` is tokenized as the characters it is made of,
-    unless the tokenizer is made with `split_on_special_tokens=True`. Pieces are chosen on the CPU,
-    and the batch is then delivered to the device.
+    Make one with `from_pretrained` or `create`. Pieces are chosen on the CPU, and the batch is then
+    delivered to the device, so `matcher="triton"` is a `ValueError`.
+
+    Its one option is the keyword `split_on_special_tokens`, which is off unless the tokenizer was
+    saved with it. While it is off, no text gives a control id: a literal `</s>` is tokenized as the
+    characters that it is made of. True gives the control id, as in transformers. Other special
+    tokens, such as `<mask>`, match either way.
+
+    >>> t5 = lt.SentencePieceTokenizer.from_pretrained("google-t5/t5-small")
+    >>> t5(["Hello, world!"]).input_ids.tolist()
+    [[8774, 6, 296, 55, 1]]
     """
 
     _cuts_words = True
@@ -51,14 +59,31 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         device: Device = None,
         matcher: Matcher = "auto",
     ) -> Self:
-        """From a `.model` file, as a path or a binary stream, or from a vocabulary.
+        """Makes a tokenizer from a SentencePiece model alone, with that model's own ids.
 
-        The ids are the file's own. A bare vocabulary has no character map.
+        For a checkpoint, use `from_pretrained`, since some, such as XLM-R, renumber the pieces.
 
         Args:
-            add_bos, add_eos: Put the vocabulary's start or end piece around each text.
+            vocabulary: A `.model` file, as a path or a binary stream, or a
+                `SentencePieceVocabulary`. The latter has no character map to normalize with.
+            add_bos, add_eos: Put the vocabulary's start piece before, or its end piece after, each
+                text.
             split_on_special_tokens: Let a control piece that is typed in the text, such as
                 `</s>`, give its id. Use it only for text that you trust.
+            model_max_length: The most tokens that the model takes in a row.
+            limits: The `LoadLimits` on the size of the file and of the vocabulary.
+            device: Where batches go. The default is CUDA if there is one, else the CPU.
+            matcher: "auto" or "cpu", which mean the same here.
+
+        Returns:
+            A tokenizer of this class.
+
+        Raises:
+            OSError: The file cannot be read.
+            ImportError: Reading a `.model` file needs the packages sentencepiece and protobuf.
+            ValueError: The model is damaged, is not Unigram, passes a limit, or lacks the piece
+                that `add_bos` or `add_eos` asks for.
+            RuntimeError: The device cannot be used on this machine.
         """
         limits, normalization = limits or LoadLimits(), SentencePieceNormalization()
         if isinstance(vocabulary, SentencePieceVocabulary):
@@ -107,7 +132,18 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         consider_pre_tokenization: bool = True,
         consider_normalization: bool = True,
     ) -> list[Token]:
-        """As in `sentencepiece`, an unknown token's value is the text that it stands for."""
+        """Returns a `Token(id, value, offset)` for each token of one text, without the template.
+
+        As in `sentencepiece`, an unknown token's value is the text that it stands for.
+
+        Args:
+            text: The text, which the offsets index.
+            consider_pre_tokenization: False treats the text as one word.
+            consider_normalization: False skips the model's character map.
+
+        Raises:
+            TypeError: The text is not a `str`.
+        """
         tokens = super().encode_to_tokens(
             text,
             consider_pre_tokenization=consider_pre_tokenization,
@@ -168,7 +204,7 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
 
 
 def _unsplit(steps: SentencePieceNormalization) -> SentencePieceNormalization:
-    """The same rules for spaces, but the text is one word."""
+    """Returns steps that keep the rules for spaces, but treat the text as one word."""
     if steps.split != "whitespace":
         return replace(steps, split="none")
     prepends = steps.leading_space != "never"

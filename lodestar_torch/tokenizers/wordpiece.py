@@ -26,7 +26,17 @@ from .wordpiece_spec import make_spec
 
 
 class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
-    """Made with `create`, it has no normalizer and no template, and splits on whitespace."""
+    """Splits each word into the longest pieces that a vocabulary holds, from left to right.
+
+    Made with `create`, it has no normalizer and no template, and splits on whitespace. For BERT and
+    its kin, use `BertTokenizer`. `from_pretrained` takes each field of `WordPieceOptions` as a
+    keyword: `pre_tokenizer`, `normalizer`, `special_tokens`, `unknown_token`,
+    `continuing_subword_prefix` and `max_input_chars_per_word`.
+
+    >>> vocabulary = lt.WordPieceVocabulary(["[UNK]", "play", "##ing"])
+    >>> lt.WordPieceTokenizer.create(vocabulary).encode_to_ids("playing chess")
+    [1, 2, 0]
+    """
 
     _options_type: ClassVar[type[WordPieceOptions]] = WordPieceOptions
     _model_files = MODEL_FILES
@@ -36,9 +46,10 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
     def _chosen_options(
         cls, options: WordPieceOptions | None, keywords: dict[str, Any]
     ) -> dict[str, Any]:
+        """Merges the options and keywords that a caller set, and checks their names and types."""
         chosen = given(options) | keywords
         check_names(cls, chosen, [option.name for option in fields(cls._options_type)])
-        cls._options_type(**chosen)  # checks their types
+        cls._options_type(**chosen)  # Making the options checks their types.
         return chosen
 
     @classmethod
@@ -52,11 +63,27 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
         device: Device = None,
         matcher: Matcher = "auto",
     ) -> Self:
-        """From a `vocab.txt`, as a path or a binary stream, or from a loaded vocabulary.
+        """Makes a tokenizer from a vocabulary alone. For a checkpoint, use `from_pretrained`.
 
         Args:
-            device: Where batches go. By default CUDA if there is one, else the CPU.
-            matcher: "auto" runs the Triton kernels on CUDA and the Numba ones elsewhere.
+            vocabulary: A `vocab.txt`, as a path or a binary stream, or a `WordPieceVocabulary`.
+                A stream is left open.
+            options: `WordPieceOptions`, or for a `BertTokenizer` also `BertOptions`.
+            model_max_length: The most tokens that the model takes in a row.
+            limits: The `LoadLimits` on the size of the file and of the vocabulary.
+            device: Where batches go. The default is CUDA if there is one, else the CPU.
+            matcher: What matches words to ids: "cpu", "triton" (on CUDA), or "auto", which takes
+                Triton for large batches on CUDA. The ids are the same.
+
+        Returns:
+            A tokenizer of this class.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: The file is not a UTF-8 `vocab.txt`, passes a limit, or lacks a special
+                token that the options name. Only `[MASK]` may be missing.
+            TypeError: The stream is open as text, or this class does not take these options.
+            RuntimeError: The device or the matcher cannot be used on this machine.
         """
         chosen, name = cls._chosen_options(options, {}), "the vocabulary"
         if isinstance(vocabulary, WordPieceVocabulary):
@@ -85,7 +112,11 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
         options: WordPieceOptions | None = None,
         **keywords: Any,
     ) -> Self:
-        """`create`, off the event loop. Cancelling it stops the reading of a stream."""
+        """Runs `create` in a thread, so that the event loop is not blocked.
+
+        `vocabulary`, `options`, the other `keywords`, the result and the errors are those of
+        `create`. Cancelling it stops the reading of a stream.
+        """
         return await run_cancellable(
             lambda source: cls.create(source, options, **keywords), vocabulary
         )
@@ -99,14 +130,17 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
 
     @property
     def vocabulary(self) -> WordPieceVocabulary:
+        """The model's own pieces and their ids, without the tokens that were added to it."""
         return self._spec.vocabulary
 
     @property
     def continuing_subword_prefix(self) -> str:
+        """The mark on each piece that does not start a word, such as "##"."""
         return self._spec.options.continuing_subword_prefix
 
     @property
     def max_input_chars_per_word(self) -> int:
+        """The most characters in a normalized word. A longer word becomes one unknown token."""
         return self._spec.options.max_input_chars_per_word
 
     def _role(self, role: str) -> tuple[str | None, int | None]:
@@ -126,7 +160,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
     @lazy
     def _pieces_and_memo(self) -> tuple[Pieces, MemoKeeper]:
         spec, ids = self._spec, self.vocabulary.ids
-        if not spec.find_special:  # nor may a control token match as an ordinary piece
+        if not spec.find_special:  # Then a special token must not match as a piece either.
             control = self.special_tokens
             ids = {piece: i for piece, i in ids.items() if piece not in control}
         pieces = Pieces(
@@ -156,7 +190,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
             token[len(prefix) :] if joins and token.startswith(prefix) else f" {token}"
             for token in tokens
         ]
-        if decoding == "tidy":  # the oracle tidies each token by itself
+        if decoding == "tidy":  # Hugging Face's decoder tidies each token by itself.
             for i, token in enumerate(tokens):
                 if " " in token or token.startswith(CLOSED_UP):
                     tokens[i], later[i] = (

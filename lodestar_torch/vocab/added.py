@@ -8,14 +8,23 @@ FLAGS = ("special", "normalized", "single_word", "lstrip", "rstrip")
 
 @dataclass(frozen=True)
 class AddedToken:
-    """A token that is matched whole, with Hugging Face's flags.
+    """A token that is matched whole, with Hugging Face's flags, for `with_added_tokens`.
 
     Attributes:
-        special: It is a control token: `skip_special_tokens` drops it, and
-            `split_on_special_tokens=False` keeps text from producing it.
-        normalized: Look for it after normalization. By default, unless it is special.
+        content: The token's text.
+        special: It is a control token: `skip_special_tokens` drops it, and a `BertTokenizer` with
+            `split_on_special_tokens=False` does not look for it in text.
+        normalized: Look for it after normalization. The default is True unless it is special.
         single_word: Match it only where no word character touches it.
-        lstrip, rstrip: Its offsets take in the whitespace on that side.
+        lstrip, rstrip: It takes in the whitespace on its left, or on its right.
+
+    Raises:
+        TypeError: The content is not a `str`, or a flag is not a bool.
+        UnicodeEncodeError: The content holds a lone surrogate.
+
+    >>> cased = tok.with_added_tokens([lt.AddedToken("GPU", normalized=False)])
+    >>> [token.value for token in cased.encode_to_tokens("GPU gpu")]
+    ['GPU', 'gp', '##u']
     """
 
     content: str
@@ -33,13 +42,13 @@ class AddedToken:
             object.__setattr__(self, "normalized", not self.special)
         if not all(isinstance(getattr(self, flag), bool) for flag in FLAGS):
             raise TypeError(f"an added token's flags must be True or False: {self!r}")
-        self.content.encode()  # raises on a lone surrogate, which no text can match
+        self.content.encode()  # This raises on a lone surrogate, which no text can match.
 
 
 def with_added(
     added: Mapping[int, AddedToken], tokens: Iterable[AddedToken], ids: Mapping[str, int], size: int
 ) -> dict[int, AddedToken]:
-    """`added` and `tokens` by id. One that the vocabulary lacks takes the next free id."""
+    """Returns `added` and `tokens` by id. A token that `ids` lacks takes the next free id."""
     result = dict(added)
     known = {token.content: token_id for token_id, token in added.items()}
     next_id = max(size - 1, *added, -1) + 1

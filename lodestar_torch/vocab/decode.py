@@ -1,4 +1,4 @@
-"""Ids back to text. What each id spells, first in a row and later, is worked out once."""
+"""Turns ids back into text, from a table of what each id spells first in a row and later."""
 
 import enum
 import operator
@@ -14,7 +14,7 @@ from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Ints, Struct
 from .._jit.spans import as_ints, clear, copy16, reserve, subspan
 from .trie import Keys
 
-_WIDE = 16  # bytes that `copy16` moves
+_WIDE = 16  # `copy16` moves this many bytes.
 _ALL_READ = -1
 _ARRAYS = torch.Tensor, np.ndarray
 
@@ -30,11 +30,26 @@ def tidy(text: str) -> str:
 
 
 class OperationStatus(enum.StrEnum):
+    """Whether `Tokenizer.decode_into` wrote everything.
+
+    Attributes:
+        DONE: Every id was decoded.
+        DESTINATION_TOO_SMALL: The next token did not fit in the buffer.
+    """
+
     DONE = "done"
     DESTINATION_TOO_SMALL = "destination_too_small"
 
 
 class DecodeResult(NamedTuple):
+    """What `Tokenizer.decode_into` did.
+
+    Attributes:
+        status: An `OperationStatus`, which says whether every id was decoded.
+        ids_consumed: How many leading ids were decoded, skipped special tokens included.
+        bytes_written: How many bytes at the start of the buffer now hold their text.
+    """
+
     status: OperationStatus
     ids_consumed: int
     bytes_written: int
@@ -42,17 +57,18 @@ class DecodeResult(NamedTuple):
 
 class _Spellings(Struct):
     text: Bytes
-    bounds: Int32s  # of entry `id` for a row's first token, and `size + id` for a later one
+    # Entry `id` bounds a token's text when it is first in a row, and `size + id` when it is not.
+    bounds: Int32s
     skipped: Bytes
     longest: int
-    # Scratch. The kernels hold the GIL throughout, so threads can share it.
+    # These two are scratch. The kernels hold the GIL throughout, so threads can share them.
     ids: Buffer[np.int64]
     row: Buffer[np.uint8]
 
 
 @inline
 def _append_text(spellings: _Spellings, ids: Ints, texts: object) -> int:
-    """Returns the index of the first id that is out of range, if any."""
+    """Appends a row's text to `texts`. Returns `_ALL_READ`, or the index of an id out of range."""
     source, bounds, skipped = spellings.text, spellings.bounds, spellings.skipped
     out, at, later = reserve(spellings.row, len(ids) * spellings.longest + _WIDE), 0, 0
     for i in range(len(ids)):
@@ -83,7 +99,7 @@ def _spell(spellings: _Spellings, ids: Ints, rows: Int64s, texts: object) -> int
 
 @entry
 def _spell_lists(spellings: _Spellings, rows: object, texts: object) -> bool:
-    """False unless the rows are lists of ints that are all in range."""
+    """Appends each row's text to `texts`. Returns False at a row that is no list of valid ids."""
     for r in range(len(list_items(rows))):
         if not is_list(list_items(rows)[r]):
             return False
@@ -100,7 +116,7 @@ def _spell_lists(spellings: _Spellings, rows: object, texts: object) -> bool:
 
 
 def id_array(ids: Any, dimensions: int = 1) -> Ints:
-    """A caller's ids, from a list, array or tensor, as contiguous int32 or int64."""
+    """Converts a caller's list, array or tensor of ids to a contiguous int32 or int64 array."""
     if isinstance(ids, torch.Tensor):
         ids = ids.numpy(force=not ids.is_cpu or ids.requires_grad)
     if not isinstance(ids, np.ndarray):
@@ -124,7 +140,13 @@ def id_array(ids: Any, dimensions: int = 1) -> Ints:
 
 
 class Decoder:
-    """`first` and `later` are by id, and `skipped` by whether special tokens are."""
+    """Decodes ids by joining spellings that were worked out beforehand.
+
+    Args:
+        first: What each id spells as the first token of a row.
+        later: What each id spells after another token.
+        skipped: The ids to leave out, for each value of `skip_special_tokens`.
+    """
 
     def __init__(
         self,

@@ -17,7 +17,18 @@ _CHUNK = 1 << 20
 
 @dataclass(frozen=True)
 class LoadLimits:
-    """The most that any loader accepts. `max_token_length` counts characters."""
+    """The most that a loader accepts, so that a wrong or hostile file cannot exhaust memory.
+
+    Pass it as `limits` to any loader. A file that passes a limit is a `ValueError` that names it.
+
+    Attributes:
+        max_vocabulary_size: The most ids in a vocabulary.
+        max_token_length: The most characters in a token.
+        max_total_bytes: The most bytes in any one file.
+
+    Raises:
+        ValueError: A limit is not a positive int.
+    """
 
     max_vocabulary_size: int = 1_000_000
     max_token_length: int = 1_024
@@ -30,6 +41,14 @@ class LoadLimits:
                 raise ValueError(f"{limit.name} must be a positive int, not {value!r}")
 
     def check(self, limit: str, value: int, what: str, *, at_least: bool = False) -> None:
+        """Raises a `ValueError` if a value is over one limit. The loaders call this.
+
+        Args:
+            limit: The name of the limit, such as "max_total_bytes".
+            value: The amount that was measured.
+            what: The words that describe the amount in the message.
+            at_least: The measuring stopped early, so the true amount may be larger.
+        """
         if value > (allowed := getattr(self, limit)):
             raise ValueError(
                 f"{what} is {'at least ' * at_least}{value}, over {limit}={allowed}; "
@@ -37,7 +56,13 @@ class LoadLimits:
             )
 
     def check_tokens(self, tokens: Collection[str], size: int, name: str) -> None:
-        """`size` is the highest id plus one."""
+        """Raises a `ValueError` for too many tokens, or too long a one. The loaders call this.
+
+        Args:
+            tokens: The vocabulary's tokens.
+            size: The highest id plus one. No limit can allow more than 2^23.
+            name: What the message calls the vocabulary.
+        """
         self.check("max_vocabulary_size", size, f"{name}: the number of tokens")
         self.check(
             "max_token_length",
@@ -55,7 +80,7 @@ def name_of(source: Source) -> str:
 
 
 def read_bytes(source: Source, limits: LoadLimits) -> bytes:
-    """A stream is read from where it stands, and left open."""
+    """Reads a file, or the rest of a stream, within the limits. A stream is left open."""
     what = f"{name_of(source)}: the size in bytes"
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:

@@ -14,18 +14,37 @@ BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
 
 
 class SentencePiece(NamedTuple):
+    """One entry of a `SentencePieceVocabulary`.
+
+    Attributes:
+        piece: The piece's text, in which `▁` stands for a space.
+        score: Its log probability. Unigram chooses the pieces with the highest total score.
+        id: Its id, which is also its place in the vocabulary.
+    """
+
     piece: str
     score: float
     id: int
 
 
 def numbered(texts: Sequence[str], scores: Sequence[float]) -> list[SentencePiece]:
-    """It skips the named tuple's `__new__`, which is Python code."""
+    """Makes pieces with ids from 0. For speed, it skips the named tuple's Python `__new__`."""
     fields = zip(texts, scores, range(len(texts)), strict=True)
     return list(map(functools.partial(tuple.__new__, SentencePiece), fields))
 
 
 class SentencePieceType(enum.IntEnum):
+    """What a piece is for. The values are those of a `.model` file.
+
+    Attributes:
+        NORMAL: An ordinary piece, which is chosen by its score.
+        UNKNOWN: The piece that stands for text that no other piece spells.
+        CONTROL: A marker such as `<s>`, which text gives only with `split_on_special_tokens=True`.
+        USER_DEFINED: A piece that is not normalized, and is scored so that it stays whole.
+        UNUSED: A piece that holds an id, but is never chosen.
+        BYTE: One of `<0x00>` to `<0xFF>`, which spell the UTF-8 of otherwise unknown characters.
+    """
+
     NORMAL = 1
     UNKNOWN = 2
     CONTROL = 3
@@ -41,9 +60,21 @@ MATCHABLE = frozenset(
 
 @dataclass(frozen=True)
 class SentencePieceVocabulary:
-    """Pieces and their types, by id. An id of -1 is absent.
+    """A Unigram model's pieces and their types. Its `len` is the number of pieces.
 
-    It only carries data: `SentencePieceTokenizer` is what checks that the parts agree.
+    It only carries data: `SentencePieceTokenizer.create` is what checks that the parts agree.
+
+    Attributes:
+        pieces: Each `SentencePiece`, in the order of their ids.
+        types: Each piece's `SentencePieceType`, in the same order.
+        unk_id: The id of the unknown piece.
+        bos_id, eos_id, pad_id: The ids of the start, end and padding pieces, or -1 for none.
+
+    >>> pieces = [lt.SentencePiece("<unk>", 0.0, 0), lt.SentencePiece("▁hi", -1.0, 1)]
+    >>> types = [lt.SentencePieceType.UNKNOWN, lt.SentencePieceType.NORMAL]
+    >>> vocabulary = lt.SentencePieceVocabulary(pieces, types, unk_id=0)
+    >>> lt.SentencePieceTokenizer.create(vocabulary).encode_to_ids("hi hi")
+    [1, 1]
     """
 
     pieces: Sequence[SentencePiece]
@@ -58,7 +89,11 @@ class SentencePieceVocabulary:
         object.__setattr__(self, "types", tuple(self.types))
 
     def is_matchable(self, id: int) -> bool:
-        """Whether text may encode to a piece. It never may to a control piece such as `<s>`."""
+        """Tells whether text may encode to the piece `id`: a NORMAL, USER_DEFINED or BYTE one.
+
+        Raises:
+            IndexError: The id is outside `types`, as -1 is.
+        """
         if not 0 <= operator.index(id) < len(self.types):
             raise IndexError(f"id {id} is outside the vocabulary's {len(self.types)} types")
         return self.types[id] in MATCHABLE

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 
 
 class Slot(NamedTuple):
+    """One token that a template adds, with its type id."""
+
     id: int
     type_id: int = 0
 
@@ -25,18 +27,21 @@ class Frame:
         return self.before + self.between + self.after
 
     def bare(self) -> Self:
+        """Returns this frame without its tokens, but with the texts' type ids."""
         return replace(self, before=(), between=(), after=())
 
 
 @dataclass(frozen=True)
 class Template:
+    """A model's frames for a single text and for a pair."""
+
     single: Frame = Frame()
     pair: Frame = Frame()
-    trims_offsets: bool = False  # spaces that an added token strips stay out of its offsets
+    trims_offsets: bool = False  # Spaces that an added token strips stay out of its offsets.
 
     @classmethod
     def untyped(cls, before: Iterable[int], between: Iterable[int], after: Iterable[int]) -> Self:
-        """These ids around the texts, with the type id 0 throughout."""
+        """Makes a template that puts these ids around the texts, with the type id 0 throughout."""
         start, middle, end = (tuple(map(Slot, ids)) for ids in (before, between, after))
         return cls(Frame(start, (), end), Frame(start, middle, end, second_type=0))
 

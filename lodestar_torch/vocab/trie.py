@@ -21,13 +21,14 @@ from .._jit.compile import entry, inline, kernel
 from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
 from .._jit.spans import append, items, subspan
 
-LEAF = 0  # the base of every node without children
+LEAF = 0  # This is the base of every node without children.
 FIRST_ROOT = 1
 CONTINUING_ROOT = 257
-MOST_IDS = 1 << 23  # an id shares an int32 with its label
+MOST_IDS = 1 << 23  # An id shares an int32 with its label and a sign bit.
 
-_FREE = -1  # no id, and the label 0xFF, which no key holds
-_SEARCH_SPAN = 8  # free rows further behind the last choice are given up, to pack in linear time
+_FREE = -1  # A free row has no id, and the label 0xFF, which no key holds.
+# Free rows more than this far behind the last choice are given up, so packing takes linear time.
+_SEARCH_SPAN = 8
 
 
 class Keys(NamedTuple):
@@ -46,14 +47,18 @@ class Keys(NamedTuple):
 
 @inline
 def try_step(nodes: Int32s, base: int, byte: int) -> tuple[bool, int, int]:
-    """Whether there is such a child; if so, its base, and the id of a key that ends there or -1."""
+    """Follows one byte from a node.
+
+    Returns whether the child exists, its base, and the id of the key that ends there or else -1.
+    The last two mean nothing if the child does not exist.
+    """
     row = 2 * (base + byte)
     labelled = nodes[row + 1]
     return labelled & 0xFF == byte, nodes[row], labelled >> 8
 
 
 def pack_trie(keys: Keys, continuing_prefix: bytes | None = None) -> torch.Tensor:
-    """The rows for `keys`. One that starts with the prefix is entered under both roots."""
+    """Packs keys into a trie's rows. A key that starts with the prefix goes under both roots."""
     tree = _Tree()
     prefix = np.frombuffer(continuing_prefix or b"", np.uint8)
     _pack(tree, *keys, prefix, continuing_prefix is not None)
@@ -88,7 +93,7 @@ def _insert(tree: _Tree, node: int, key: Bytes, key_id: int) -> None:
             child, before = nodes[child + _SIBLING], child
         if not child:
             child = _new_node(tree, key[i], nodes[node + _CHILD])
-        elif before:  # a common child moves to the front, where the next key finds it sooner
+        elif before:  # A common child moves to the front, where the next key finds it sooner.
             nodes[before + _SIBLING], nodes[child + _SIBLING] = (
                 nodes[child + _SIBLING],
                 nodes[node + _CHILD],
@@ -100,7 +105,9 @@ def _insert(tree: _Tree, node: int, key: Bytes, key_id: int) -> None:
 
 @kernel
 def _fits(tree: _Tree, base: int, child: int) -> bool:
-    while tree.base_taken.size < base + 256:  # so that any byte can be looked up from any base
+    """Tells whether a base is unused, and has a free row for `child` and each later sibling."""
+    # The rows reach 256 past every base, so that any byte can be looked up from it.
+    while tree.base_taken.size < base + 256:
         append(tree.rows, LEAF, _FREE)
         append(tree.base_taken, 0)
     nodes, rows = items(tree.nodes), items(tree.rows)
@@ -142,7 +149,7 @@ def _pack(
     _place(tree, items(tree.nodes)[first_root + _CHILD], FIRST_ROOT)
     _place(tree, items(tree.nodes)[continuing_root + _CHILD], CONTINUING_ROOT)
     row = 0
-    while tree.unplaced.size:  # depth first, so that a word's rows lie close together
+    while tree.unplaced.size:  # Going depth first keeps a word's rows close together.
         nodes = items(tree.nodes)
         node = items(tree.unplaced)[tree.unplaced.size - 1]
         tree.unplaced.size -= 1
