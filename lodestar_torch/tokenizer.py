@@ -324,7 +324,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
 
     @property
     def padding_token_id(self) -> int | None:
-        """The id of `padding_token`, or None. Without one, rows are still padded, as a rule with 0.
+        """The id of `padding_token`, or None. Without one, rows are usually padded with id 0.
 
         A `BertTokenizer` always gives the id that it pads with.
         """
@@ -429,7 +429,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
                 cuts nothing. The default is True if `max_length` is given.
             max_length: The most tokens in a row, the template's included. Where truncation or
                 padding needs a length, the default is `model_max_length`.
-            stride: How many tokens each window of `return_overflowing_tokens` shares with the last.
+            stride: How many tokens each window of `return_overflowing_tokens` repeats.
             pad_to_multiple_of: Round the width up to a multiple of this, even past `max_length`.
             padding_side: Pad on the "right" or the "left". The default is the checkpoint's.
             truncation_side: Cut on the "right" or the "left". The default is the checkpoint's.
@@ -607,7 +607,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         return single.row_of(self._encode(one_text(text), request, normalize, split))
 
     def _length(self, text: str, normalize: bool) -> int:
-        """Measures the text that offsets refer to, which is a caller's normalizer's output."""
+        """Measures the text that offsets refer to: a caller's normalizer's output, if it ran."""
         rewrites = normalize and self._encoder.rewrites_text
         return len(self._encoder.normalize(text) if rewrites else text)
 

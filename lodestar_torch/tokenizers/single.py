@@ -66,6 +66,7 @@ class Row(NamedTuple):
 # These skip a named tuple's `__new__`, which is Python code and takes most of the time.
 _make_span = functools.partial(tuple.__new__, Span)
 _make_token = functools.partial(tuple.__new__, Token)
+_make_row = functools.partial(tuple.__new__, Row)
 
 
 def one_text(text: str) -> Inputs:
@@ -82,7 +83,7 @@ def row_of(scratch: CallScratch) -> Row:
     ids = output.ragged_ids(scratch)
     offsets, word_ids, _ = output.align(scratch, (scratch.total,), RAGGED)
     scratch.release()
-    return Row(ids, offsets, word_ids)
+    return _make_row((ids, offsets, word_ids))
 
 
 def tokens_of(row: Row, tokens_by_id: Mapping[int, str]) -> list[Token]:
