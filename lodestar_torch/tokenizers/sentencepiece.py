@@ -1,18 +1,16 @@
 """SentencePiece's Unigram model: the tokenizer of XLM-R, T5 and the multilingual embedders."""
 
 import copy
-import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 from .._jit.lazy import lazy
 from ..batch.devices import Device
 from ..batch.route import Matcher
-from ..checkpoint.description import reading
-from ..checkpoint.folder import Folder, HubOptions
+from ..checkpoint.folder import Folder
 from ..match.unigram_encoder import UnigramEncoder, UnigramPieces
+from ..tokenizer import Tokenizer
 from ..vocab.files import LoadLimits, Source, name_of, read_bytes
 from ..vocab.sentencepiece import (
     BYTE_PIECES,
@@ -21,7 +19,7 @@ from ..vocab.sentencepiece import (
     SentencePieceVocabulary,
     read_model,
 )
-from .base import ROW_KEYWORDS, Tokenizer
+from .options import check_names
 from .sentencepiece_files import MODEL_FILES, read_spec, spec_json
 from .sentencepiece_spec import make_spec
 from .single import Token
@@ -31,12 +29,21 @@ from .spec import SentencePieceSpec
 class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
     """The tokenizer of XLM-R, T5 and other Unigram models.
 
-    No text gives a control id: a literal `</s>` is tokenized as the characters it is made of,
-    unless the tokenizer is made with `split_on_special_tokens=True`. Pieces are chosen on the CPU,
-    and the batch is then delivered to the device.
+    Make one with `from_pretrained` or `create`. Pieces are chosen on the CPU, and the batch is then
+    delivered to the device, so `matcher="triton"` is a `ValueError`.
+
+    Its one option is the keyword `split_on_special_tokens`, which is off unless the tokenizer was
+    saved with it. While it is off, no text gives a control id: a literal `</s>` is tokenized as the
+    characters that it is made of. True gives the control id, as in transformers. Other special
+    tokens, such as `<mask>`, match either way.
+
+    >>> t5 = lt.SentencePieceTokenizer.from_pretrained("google-t5/t5-small")
+    >>> t5(["Hello, world!"]).input_ids.tolist()
+    [[8774, 6, 296, 55, 1]]
     """
 
     _cuts_words = True
+    _model_files = MODEL_FILES
     _json = staticmethod(spec_json)
 
     @classmethod
@@ -52,14 +59,31 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         device: Device = None,
         matcher: Matcher = "auto",
     ) -> Self:
-        """From a `.model` file, as a path or a binary stream, or from a vocabulary.
+        """Makes a tokenizer from a SentencePiece model alone, with that model's own ids.
 
-        The ids are the file's own. A bare vocabulary has no character map.
+        For a checkpoint, use `from_pretrained`, since some, such as XLM-R, renumber the pieces.
 
         Args:
-            add_bos, add_eos: Put the vocabulary's start or end piece around each text.
+            vocabulary: A `.model` file, as a path or a binary stream, or a
+                `SentencePieceVocabulary`. The latter has no character map to normalize with.
+            add_bos, add_eos: Put the vocabulary's start piece before, or its end piece after, each
+                text.
             split_on_special_tokens: Let a control piece that is typed in the text, such as
                 `</s>`, give its id. Use it only for text that you trust.
+            model_max_length: The most tokens that the model takes in a row.
+            limits: The `LoadLimits` on the size of the file and of the vocabulary.
+            device: Where batches go. The default is CUDA if there is one, else the CPU.
+            matcher: "auto" or "cpu", which mean the same here.
+
+        Returns:
+            A tokenizer of this class.
+
+        Raises:
+            OSError: The file cannot be read.
+            ImportError: Reading a `.model` file needs the packages sentencepiece and protobuf.
+            ValueError: The model is damaged, is not Unigram, passes a limit, or lacks the piece
+                that `add_bos` or `add_eos` asks for.
+            RuntimeError: The device cannot be used on this machine.
         """
         limits, normalization = limits or LoadLimits(), SentencePieceNormalization()
         if isinstance(vocabulary, SentencePieceVocabulary):
@@ -74,47 +98,22 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
             )
         spec = make_spec(vocabulary, normalization, add_bos=add_bos, add_eos=add_eos)
         spec = replace(spec, find_control=bool(_checked_flag(split_on_special_tokens)))
-        return cls._build(spec, device, _cpu_only(matcher), model_max_length=model_max_length)
+        return cls._build(spec, device, matcher, model_max_length=model_max_length)
 
     @classmethod
-    def from_pretrained(
-        cls,
-        name: str | os.PathLike[str],
-        *,
-        split_on_special_tokens: bool | None = None,
-        revision: str | None = None,
-        cache_dir: str | Path | None = None,
-        token: str | bool | None = None,
-        local_files_only: bool = False,
-        limits: LoadLimits | None = None,
-        device: Device = None,
-        matcher: Matcher = "auto",
-        **row_settings: Any,
-    ) -> Self:
-        """From a model's name on the Hugging Face Hub, a folder, or a `tokenizer.json`.
+    def _spec_reader(
+        cls, options: Any, keywords: dict[str, Any]
+    ) -> Callable[[Folder], SentencePieceSpec]:
+        chosen = keywords if options is None else ["options"]
+        check_names(cls, chosen, ["split_on_special_tokens"])
+        find_control = _checked_flag(keywords.get("split_on_special_tokens"))
+        return lambda folder: read_spec(folder, find_control)
 
-        Args:
-            split_on_special_tokens: Let a control piece that is typed in the text, such as
-                `</s>`, give its id, as in transformers. It is off unless the tokenizer was saved
-                with it. Other special tokens, such as `<mask>`, match either way.
-            row_settings: `model_max_length`, `padding_side` and `truncation_side`.
-
-        Raises:
-            ValueError: The files are damaged, or ask for something that is not supported.
-        """
-        if unknown := [key for key in row_settings if key not in ROW_KEYWORDS]:
-            raise TypeError(
-                f"{cls.__name__} has no option {unknown[0]!r}; "
-                f"its options are split_on_special_tokens, {', '.join(ROW_KEYWORDS)}"
-            )
-        find_control = _checked_flag(split_on_special_tokens)
-        hub = HubOptions(
-            revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
-        )
-        folder = Folder(name, MODEL_FILES, limits or LoadLimits(), hub)
-        with reading(folder):
-            spec = read_spec(folder, find_control)
-        return cls._build(spec, device, _cpu_only(matcher), **row_settings)
+    @classmethod
+    def _build(cls, spec: SentencePieceSpec, device: Device, matcher: Matcher, **rows: Any) -> Self:
+        if matcher == "triton":
+            raise ValueError("Unigram has no Triton matcher; its batches are copied to the device")
+        return super()._build(spec, device, "cpu" if matcher == "auto" else matcher, **rows)
 
     @property
     def vocabulary(self) -> SentencePieceVocabulary:
@@ -133,7 +132,18 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         consider_pre_tokenization: bool = True,
         consider_normalization: bool = True,
     ) -> list[Token]:
-        """As in `sentencepiece`, an unknown token's value is the text that it stands for."""
+        """Returns a `Token(id, value, offset)` for each token of one text, without the template.
+
+        As in `sentencepiece`, an unknown token's value is the text that it stands for.
+
+        Args:
+            text: The text, which the offsets index.
+            consider_pre_tokenization: False treats the text as one word.
+            consider_normalization: False skips the model's character map.
+
+        Raises:
+            TypeError: The text is not a `str`.
+        """
         tokens = super().encode_to_tokens(
             text,
             consider_pre_tokenization=consider_pre_tokenization,
@@ -141,6 +151,11 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
         )
         unknown = self.vocabulary.unk_id
         return [t._replace(value=text[slice(*t.offset)]) if t.id == unknown else t for t in tokens]
+
+    def _role(self, role: str) -> tuple[str | None, int | None]:
+        if role == "unk_token":  # The model has an unknown piece even if no config names one.
+            return self.vocabulary.pieces[self.vocabulary.unk_id].piece, self.vocabulary.unk_id
+        return super()._role(role)
 
     @lazy
     def _model_ids(self) -> Mapping[str, int]:
@@ -189,7 +204,7 @@ class SentencePieceTokenizer(Tokenizer[SentencePieceSpec]):
 
 
 def _unsplit(steps: SentencePieceNormalization) -> SentencePieceNormalization:
-    """The same rules for spaces, but the text is one word."""
+    """Returns steps that keep the rules for spaces, but treat the text as one word."""
     if steps.split != "whitespace":
         return replace(steps, split="none")
     prepends = steps.leading_space != "never"
@@ -202,9 +217,3 @@ def _checked_flag(split_on_special_tokens: bool | None) -> bool | None:
     if not isinstance(split_on_special_tokens, bool | None):
         raise TypeError(f"split_on_special_tokens must be bool, not {split_on_special_tokens!r}")
     return split_on_special_tokens
-
-
-def _cpu_only(matcher: Matcher) -> Matcher:
-    if matcher == "triton":
-        raise ValueError("Unigram has no Triton matcher; its batches are copied to the device")
-    return "cpu" if matcher == "auto" else matcher

@@ -1,51 +1,55 @@
 """WordPiece: greedy longest match of each word against a vocabulary."""
 
 import functools
-import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from .._jit.lazy import lazy
 from ..batch.devices import Device
 from ..batch.route import Matcher
-from ..checkpoint.description import reading
-from ..checkpoint.folder import Folder, HubOptions
+from ..checkpoint.folder import Folder
 from ..match.cpu import warm_up
 from ..match.encoder import WordPieceEncoder
 from ..match.memo import MemoKeeper
 from ..match.pieces import Pieces
 from ..text.classes import Splitter
 from ..text.stage import TextStage
+from ..tokenizer import Tokenizer
+from ..vocab.decode import CLOSED_UP, tidy
 from ..vocab.files import LoadLimits, Source, name_of, run_cancellable
 from ..vocab.wordpiece import WordPieceVocabulary, read_pieces
-from .base import ROW_KEYWORDS, Tokenizer
-from .lookup import CLOSED_UP, tidy
-from .options import WordPieceOptions, given
+from .options import WordPieceOptions, check_names, given
 from .spec import WordPieceSpec
 from .wordpiece_files import MODEL_FILES, read_spec, spec_json
 from .wordpiece_spec import make_spec
 
 
 class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
-    """Made with `create`, it has no normalizer and no template, and splits on whitespace."""
+    """Splits each word into the longest pieces that a vocabulary holds, from left to right.
+
+    Made with `create`, it has no normalizer and no template, and splits on whitespace. For BERT and
+    its kin, use `BertTokenizer`. `from_pretrained` takes each field of `WordPieceOptions` as a
+    keyword: `pre_tokenizer`, `normalizer`, `special_tokens`, `unknown_token`,
+    `continuing_subword_prefix` and `max_input_chars_per_word`.
+
+    >>> vocabulary = lt.WordPieceVocabulary(["[UNK]", "play", "##ing"])
+    >>> lt.WordPieceTokenizer.create(vocabulary).encode_to_ids("playing chess")
+    [1, 2, 0]
+    """
 
     _options_type: ClassVar[type[WordPieceOptions]] = WordPieceOptions
+    _model_files = MODEL_FILES
     _json = staticmethod(spec_json)
 
     @classmethod
     def _chosen_options(
         cls, options: WordPieceOptions | None, keywords: dict[str, Any]
     ) -> dict[str, Any]:
+        """Merges the options and keywords that a caller set, and checks their names and types."""
         chosen = given(options) | keywords
-        names = [option.name for option in fields(cls._options_type)]
-        if unknown := [name for name in chosen if name not in names]:
-            raise TypeError(
-                f"{cls.__name__} has no option {unknown[0]!r}; "
-                f"its options are {', '.join([*names, *ROW_KEYWORDS])}"
-            )
-        cls._options_type(**chosen)  # checks their types
+        check_names(cls, chosen, [option.name for option in fields(cls._options_type)])
+        cls._options_type(**chosen)  # Making the options checks their types.
         return chosen
 
     @classmethod
@@ -59,11 +63,27 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
         device: Device = None,
         matcher: Matcher = "auto",
     ) -> Self:
-        """From a `vocab.txt`, as a path or a binary stream, or from a loaded vocabulary.
+        """Makes a tokenizer from a vocabulary alone. For a checkpoint, use `from_pretrained`.
 
         Args:
-            device: Where batches go. By default CUDA if there is one, else the CPU.
-            matcher: "auto" runs the Triton kernels on CUDA and the Numba ones elsewhere.
+            vocabulary: A `vocab.txt`, as a path or a binary stream, or a `WordPieceVocabulary`.
+                A stream is left open.
+            options: `WordPieceOptions`, or for a `BertTokenizer` also `BertOptions`.
+            model_max_length: The most tokens that the model takes in a row.
+            limits: The `LoadLimits` on the size of the file and of the vocabulary.
+            device: Where batches go. The default is CUDA if there is one, else the CPU.
+            matcher: What matches words to ids: "cpu", "triton" (on CUDA), or "auto", which takes
+                Triton for large batches on CUDA. The ids are the same.
+
+        Returns:
+            A tokenizer of this class.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: The file is not a UTF-8 `vocab.txt`, passes a limit, or lacks a special
+                token that the options name. Only `[MASK]` may be missing.
+            TypeError: The stream is open as text, or this class does not take these options.
+            RuntimeError: The device or the matcher cannot be used on this machine.
         """
         chosen, name = cls._chosen_options(options, {}), "the vocabulary"
         if isinstance(vocabulary, WordPieceVocabulary):
@@ -92,65 +112,46 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
         options: WordPieceOptions | None = None,
         **keywords: Any,
     ) -> Self:
-        """`create`, off the event loop. Cancelling it stops the reading of a stream."""
+        """Runs `create` in a thread, so that the event loop is not blocked.
+
+        `vocabulary`, `options`, the other `keywords`, the result and the errors are those of
+        `create`. Cancelling it stops the reading of a stream.
+        """
         return await run_cancellable(
             lambda source: cls.create(source, options, **keywords), vocabulary
         )
 
     @classmethod
-    def from_pretrained(
-        cls,
-        name: str | os.PathLike[str],
-        options: WordPieceOptions | None = None,
-        *,
-        revision: str | None = None,
-        cache_dir: str | Path | None = None,
-        token: str | bool | None = None,
-        local_files_only: bool = False,
-        limits: LoadLimits | None = None,
-        device: Device = None,
-        matcher: Matcher = "auto",
-        **keywords: Any,
-    ) -> Self:
-        """From a model's name on the Hugging Face Hub, a folder, or a `tokenizer.json`.
-
-        Args:
-            options: Those that differ from their defaults replace what the files say.
-            keywords: Single options by name, which win over both; and `model_max_length`,
-                `padding_side` and `truncation_side`.
-
-        Raises:
-            ValueError: The files are damaged, or ask for something that is not supported.
-        """
-        row_settings = {key: keywords.pop(key) for key in ROW_KEYWORDS if key in keywords}
+    def _spec_reader(
+        cls, options: Any, keywords: dict[str, Any]
+    ) -> Callable[[Folder], WordPieceSpec]:
         chosen = cls._chosen_options(options, keywords)
-        hub = HubOptions(
-            revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
-        )
-        folder = Folder(name, MODEL_FILES, limits or LoadLimits(), hub)
-        with reading(folder):
-            spec = read_spec(folder, cls._options_type, chosen)
-        return cls._build(spec, device, matcher, **row_settings)
+        return lambda folder: read_spec(folder, cls._options_type, chosen)
 
     @property
     def vocabulary(self) -> WordPieceVocabulary:
+        """The model's own pieces and their ids, without the tokens that were added to it."""
         return self._spec.vocabulary
 
     @property
-    def unknown_token(self) -> str:
-        return self._spec.options.unknown_token
-
-    @property
-    def unknown_token_id(self) -> int:
-        return self.vocabulary.ids[self.unknown_token]
-
-    @property
     def continuing_subword_prefix(self) -> str:
+        """The mark on each piece that does not start a word, such as "##"."""
         return self._spec.options.continuing_subword_prefix
 
     @property
     def max_input_chars_per_word(self) -> int:
+        """The most characters in a normalized word. A longer word becomes one unknown token."""
         return self._spec.options.max_input_chars_per_word
+
+    def _role(self, role: str) -> tuple[str | None, int | None]:
+        spec = self._spec
+        if role == "unk_token":
+            return spec.options.unknown_token, self.vocabulary.ids[spec.options.unknown_token]
+        # A bare vocabulary gives no token the padding role, but it pads with its `[PAD]`.
+        is_bare = role == "pad_token" and role not in spec.roles
+        if is_bare and self.token_to_id("[PAD]") == spec.rows.padding_id:
+            return "[PAD]", spec.rows.padding_id
+        return super()._role(role)
 
     @property
     def _model_ids(self) -> Mapping[str, int]:
@@ -159,7 +160,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
     @lazy
     def _pieces_and_memo(self) -> tuple[Pieces, MemoKeeper]:
         spec, ids = self._spec, self.vocabulary.ids
-        if not spec.find_special:  # nor may a control token match as an ordinary piece
+        if not spec.find_special:  # Then a special token must not match as a piece either.
             control = self.special_tokens
             ids = {piece: i for piece, i in ids.items() if piece not in control}
         pieces = Pieces(
@@ -189,7 +190,7 @@ class WordPieceTokenizer(Tokenizer[WordPieceSpec]):
             token[len(prefix) :] if joins and token.startswith(prefix) else f" {token}"
             for token in tokens
         ]
-        if decoding == "tidy":  # the oracle tidies each token by itself
+        if decoding == "tidy":  # Hugging Face's decoder tidies each token by itself.
             for i, token in enumerate(tokens):
                 if " " in token or token.startswith(CLOSED_UP):
                     tokens[i], later[i] = (
