@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from support import as_lists, assert_same, random_text, small, small_oracle
+from support import TRITON_DEVICE, as_lists, assert_same, random_text, small, small_oracle
 
 pytest.importorskip("triton")
 
@@ -68,6 +68,28 @@ def test_running_out_of_device_memory_is_explained_and_survived(where, monkeypat
         with pytest.raises(torch.OutOfMemoryError, match="stream"):
             tok("hello", dtype=torch.int32, device="meta" if where["matcher"] == "cpu" else None)
     assert as_lists(tok("hello")) == expected
+
+
+def test_a_call_has_three_launches_and_uploads_little_more_than_the_text(monkeypatch):
+    from lodestar_torch.batch import triton_fill, triton_match
+    from lodestar_torch.match import triton_kernels
+
+    tok, launches, uploads = small({"matcher": "triton", "device": TRITON_DEVICE}), [], []
+
+    def count(owner, name, calls):
+        original = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *args, **kwargs: calls.append(args) or original(*args, **kwargs)
+        )
+
+    for kernel in (triton_kernels.match_words, triton_kernels.gather_pieces, triton_fill.fill_rows):
+        count(kernel, "run", launches)
+    for module in (triton_match, triton_fill):
+        count(module, "upload", uploads)
+    texts = ["The unaffable world, hello. " * 8] * 6
+    tok(texts, return_special_tokens_mask=True)
+    assert (len(launches), len(uploads)) == (3, 2)
+    assert sum(tensor.nbytes for tensor, _ in uploads) < 1.3 * len("".join(texts))
 
 
 def test_many_spans_and_words_that_cross_them(where, monkeypatch):
