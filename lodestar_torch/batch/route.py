@@ -14,8 +14,8 @@ from .scratch import CallScratch
 
 Matcher = Literal["auto", "cpu", "triton"]
 
-# `auto` matches on CUDA from this much text for each thread that would otherwise match it.
-TRITON_BYTES_PER_THREAD = 1 << 18
+# `auto` matches on CUDA from this many bytes of text. `benchmarks/gpu.py` measures the break-even.
+TRITON_LEAST_BYTES = 1_000_000
 # A character gives at most 16 bytes of words, so `auto` never meets the Triton route's limit.
 _MOST_AUTO_CHARS = 120_000_000
 
@@ -50,7 +50,7 @@ def _is_worth_triton(scratch: CallScratch, device: torch.device) -> bool:
     kernel, whose steps in Python take far longer than any matcher.
     """
     return (
-        scratch.chunks.text_size >= TRITON_BYTES_PER_THREAD * scratch.chunks.pool.size
+        scratch.chunks.text_size >= TRITON_LEAST_BYTES
         and scratch.size <= _MOST_AUTO_CHARS
         and not scratch.request.aligned
         and bool(scratch.encoder.kernel)
