@@ -52,7 +52,7 @@ def test_a_memo_with_no_slots_or_no_log_left_is_replaced(count, sizes):
     first = tok._encoder.memo()
     assert flat_ids(tok, texts) == flat_ids(tok, texts) == expected
     assert first.is_full
-    assert tok._encoder.idle_scratch[-1].shares.memo is not first
+    assert tok._encoder.idle_scratch[-1].chunks.memo is not first
 
 
 def test_a_long_word_is_known_by_its_bytes_and_not_by_its_hash():
