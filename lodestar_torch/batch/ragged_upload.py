@@ -85,7 +85,7 @@ def planes(
         return table.index_select(1, flat[:total])
     windows = flat.unfold(0, width, 1)[starts]
     windows.masked_fill_(positions >= lengths.unsqueeze(1), request.columns[-1][PADDING])
-    return table.index_select(1, windows.view(-1)).view(shape)
+    return table.index_select(1, windows.flatten()).view(shape)
 
 
 def _describe_rows(
