@@ -157,7 +157,7 @@ def _offer(helper: _Helper, tasks: _Tasks, first_task: int) -> bool:
     return True
 
 
-@inline
+@kernel
 def run_tasks(pool: WorkerPool, address: int, subject: int, first: int, last: int) -> None:
     """Calls a kernel with `(subject, task, worker)` for each task, and raises any error.
 
