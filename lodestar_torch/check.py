@@ -17,7 +17,7 @@ import torch
 
 from . import __version__
 from .batch.devices import Device, using
-from .batch.route import TRITON_LEAST_BYTES, Matcher
+from .batch.route import Matcher, triton_threshold
 from .tokenizers.bert import BertTokenizer
 from .vocab.wordpiece import WordPieceVocabulary
 
@@ -116,8 +116,8 @@ def _report_times(tokenizers: Mapping[str, BertTokenizer], texts: list[str], on_
     if "triton" in tokenizers:
         size = break_even(sizes, times)
         found = f"from {size / 1e3:,.0f} KB of text" if size else "at none of these sizes"
-        print(f"\nBreak-even: Triton is quicker {found}.")
-        print(f"auto takes it from {TRITON_LEAST_BYTES / 1e3:,.0f} KB.")
+        switch = triton_threshold(torch.get_num_threads())
+        print(f"\nBreak-even: Triton is quicker {found}. auto switches at {switch / 1e3:,.0f} KB.")
 
 
 def check(device: Device = None) -> bool:

@@ -83,7 +83,8 @@ def cuda(monkeypatch):
 
     if not torch.cuda.is_available():
         monkeypatch.setattr(route, "usable_cuda_device", lambda device: torch.device("cpu", 0))
-    monkeypatch.setattr(route, "TRITON_LEAST_BYTES", 1000)
+    monkeypatch.setattr(route, "TRITON_BYTES_PER_THREAD", 1000)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     route._is_trusted.cache_clear()
     yield {"device": "cuda"}
     route._is_trusted.cache_clear()

@@ -57,6 +57,15 @@ def test_the_matcher_that_a_batch_gets(cuda, monkeypatch, matcher, texts, keywor
         assert as_lists(batch) == as_lists(small()(texts, **keywords))
 
 
+def test_each_thread_raises_the_threshold(cuda, monkeypatch):
+    monkeypatch.setattr(route, "TRITON_BYTES_PER_THREAD", 40_000)
+    tok, texts = small(cuda), ["hello " * 3000] * 4
+    assert tok(texts).matcher == "triton"
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert tok(texts).matcher == "cpu"
+    assert route.triton_threshold(16) == route.triton_threshold(4) == 160_000
+
+
 def test_auto_keeps_other_batches_on_the_cpu(cuda, monkeypatch):
     assert create(trained())(LARGE, **cuda).matcher == "cpu"
     assert small(cuda, normalizer=str.lower)(LARGE).matcher == "cpu"

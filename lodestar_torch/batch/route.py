@@ -14,8 +14,9 @@ from .scratch import CallScratch
 
 Matcher = Literal["auto", "cpu", "triton"]
 
-# `auto` matches on CUDA from this many bytes of text. `benchmarks/gpu.py` measures the break-even.
-TRITON_LEAST_BYTES = 1_000_000
+# `auto` matches on CUDA from this much text for each thread that would otherwise match it.
+TRITON_BYTES_PER_THREAD = 120_000
+_MOST_COUNTED_THREADS = 4  # On an H100, the break-even did not grow with more threads than this.
 # A character gives at most 16 bytes of words, so `auto` never meets the Triton route's limit.
 _MOST_AUTO_CHARS = 120_000_000
 
@@ -43,6 +44,11 @@ def choose_route(matcher: Matcher, device: torch.device) -> Route:
     return always_triton(device)
 
 
+def triton_threshold(threads: int) -> int:
+    """Returns how many bytes of text a batch needs before `auto` matches it on CUDA."""
+    return TRITON_BYTES_PER_THREAD * min(threads, _MOST_COUNTED_THREADS)
+
+
 def _is_worth_triton(scratch: CallScratch, device: torch.device) -> bool:
     """Whether `auto` should match a batch on CUDA.
 
@@ -50,7 +56,7 @@ def _is_worth_triton(scratch: CallScratch, device: torch.device) -> bool:
     kernel, whose steps in Python take far longer than any matcher.
     """
     return (
-        scratch.chunks.text_size >= TRITON_LEAST_BYTES
+        scratch.chunks.text_size >= triton_threshold(scratch.chunks.pool.size)
         and scratch.size <= _MOST_AUTO_CHARS
         and not scratch.request.aligned
         and bool(scratch.encoder.kernel)
