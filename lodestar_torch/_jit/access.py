@@ -5,9 +5,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.typing import templates
 from numba.extending import lower_getattr_generic, lower_setattr_generic
 
+from .internals import type_attributes
 from .lowering import (
     BufferType,
     Code,
@@ -93,13 +93,6 @@ def _set_field(context: Any, b: ir.IRBuilder, signature: Any, values: Any, name:
 
 
 for _owner in (StructType, BufferType):
-
-    @templates.infer_getattr
-    class _Fields(templates.AttributeTemplate):
-        key = _owner
-
-        def generic_resolve(self, owner: types.Type, name: str) -> types.Type:
-            return numba_type(_field(owner, name)[1])
-
+    type_attributes(_owner, lambda owner, name: numba_type(_field(owner, name)[1]))
     lower_getattr_generic(_owner)(_get_field)
     lower_setattr_generic(_owner)(_set_field)

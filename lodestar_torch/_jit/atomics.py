@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba import types
 
 from .lowering import Code, SpanCode, i32, i64, primitive
+from .machine import target_cpu
 
 
 def _first(span: SpanCode) -> ir.Value:
@@ -57,7 +58,7 @@ def acquire_fence(code: Code) -> None:
 @primitive(types.none)
 def pause(code: Code) -> None:
     """Tells the core that this loop only waits."""
-    if code.context.codegen().magic_tuple()[0].startswith("x86"):
+    if target_cpu().triple.startswith("x86"):
         code.call("llvm.x86.sse2.pause", ir.VoidType())
 
 

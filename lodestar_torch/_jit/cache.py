@@ -21,19 +21,17 @@ from typing import Any
 import llvmlite
 import numba
 from numba import config
-from numba.core import serialize
-from numba.core.compiler import CompileResult
-from numba.core.registry import cpu_target
-from numba.misc.appdirs import user_cache_dir
 
 from . import PACKAGE, digest, imported
+from .internals import user_cache_dir
+from .machine import target_cpu
 
 _MOST_VERSIONS = 4  # of one entry, for one release and target
 _MOST_FILES = 1000  # in a folder, where old releases and renamed entries also leave files
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
-def cached(function: Callable[..., Any], build: Callable[[], CompileResult]) -> CompileResult:
+def cached(function: Callable[..., Any], build: Callable[[], bytes]) -> bytes:
     """Loads an entry's machine code, or else builds and stores it. Needs Numba's compiler lock."""
     modules = imported.copy()
     is_nested = "<locals>" in function.__qualname__  # It may depend on a caller's values.
@@ -43,21 +41,20 @@ def cached(function: Callable[..., Any], build: Callable[[], CompileResult]) -> 
     stem = f"{function.__module__}.{function.__name__}.{digest((release, _first_target()))}"
     writable, read_only = _folders()
     for folder in writable + read_only:
-        if compiled := _load(folder, stem, modules):
-            return compiled
-    compiled = build()
-    # Dynamic globals are addresses in this process, and a changed setting leaves mixed code.
-    if writable and not compiled.library.has_dynamic_globals and _target() == _first_target():
+        if machine_code := _load(folder, stem, modules):
+            return machine_code
+    machine_code = build()
+    if writable and _target() == _first_target():  # A changed setting leaves mixed code.
         with suppress(OSError):  # A full disk costs a compile next time, and nothing more.
-            _store(writable[0], stem, modules, compiled)
-    return compiled
+            _store(writable[0], stem, modules, machine_code)
+    return machine_code
 
 
 def _target() -> tuple[object, ...]:
     """What decides the machine code, apart from the package's own code."""
     return (
         (sys.version, numba.__version__, llvmlite.__version__),
-        cpu_target.target_context.codegen().magic_tuple(),
+        target_cpu(),
         (bool(config.BOUNDSCHECK), config.DEBUGINFO_DEFAULT),
         (config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE),
     )
@@ -100,7 +97,7 @@ def _checksum(path: Path, body: bytes) -> bytes:
     return hashlib.sha256(os.fsencode(path.name) + body).digest()
 
 
-def _load(folder: Path, stem: str, modules: dict[str, str | None]) -> CompileResult | None:
+def _load(folder: Path, stem: str, modules: dict[str, str | None]) -> bytes | None:
     for rank, path in enumerate(_latest_first(folder, stem)):
         try:
             data = path.read_bytes()
@@ -115,17 +112,14 @@ def _load(folder: Path, stem: str, modules: dict[str, str | None]) -> CompileRes
             if rank:
                 with suppress(OSError):
                     os.utime(path)  # This keeps a version in use from being removed.
-            cpu_target.target_context.refresh()
-            return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(machine_code))
+            return machine_code
     return None
 
 
-def _store(
-    folder: Path, stem: str, modules: dict[str, str | None], compiled: CompileResult
-) -> None:
+def _store(folder: Path, stem: str, modules: dict[str, str | None], machine_code: bytes) -> None:
     """Readers see all of the file or none of it, however many processes write it at once."""
     path = folder / f"{stem}.{digest(sorted(modules.items()))}.nbc"
-    body = pickle.dumps((modules, serialize.dumps(compiled._reduce())))
+    body = pickle.dumps((modules, machine_code))
     partial = folder / f"{uuid.uuid4().hex}.partial"
     try:
         partial.write_bytes(_checksum(path, body) + body)

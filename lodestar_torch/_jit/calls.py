@@ -7,42 +7,36 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import callconv, cgutils
 
+from . import internals
+from .internals import cgutils
 from .lowering import POINTER, Code, i64, primitive
 
 
 @primitive(types.int64)
 def address_of(code: Code, target: Any) -> ir.Value:
     """Returns the address of a struct, a Python object or a `@kernel`."""
-    if isinstance(target, ir.Value):
-        return code.builder.ptrtoint(target, i64)
-    target.machine_code()
-    [compiled] = target.overloads.values()
-    code.context.add_linking_libs([compiled.library])
-    function = code.context.declare_function(code.builder.module, compiled.fndesc)
-    return code.builder.ptrtoint(function, i64)
+    pointer = target if isinstance(target, ir.Value) else target.declare(code)
+    return code.builder.ptrtoint(pointer, i64)
 
 
 @primitive(types.int64)
 def try_call(code: Code, address: ir.Value, *arguments: ir.Value) -> ir.Value:
     """Calls the kernel at an address. Returns 0, or its error, which any thread may `raise_any`."""
-    b, convention = code.builder, code.context.call_conv
+    b = code.builder
     kinds = [types.int64 if value.type == i64 else types.voidptr for value in arguments]
     values = [value if value.type == i64 else b.bitcast(value, POINTER) for value in arguments]
-    function = b.inttoptr(address, convention.get_function_type(types.none, kinds).as_pointer())
-    status, _ = convention.call_function(b, function, types.none, kinds, values)
-    return b.select(status.is_error, b.ptrtoint(status.excinfoptr, i64), i64(0))
+    signature = types.none(*kinds)
+    function = b.inttoptr(address, internals.function_type(code.context, signature).as_pointer())
+    failed, error, _ = internals.call(*code, function, signature, values)
+    return b.select(failed, b.ptrtoint(error, i64), i64(0))
 
 
 @primitive(types.none)
 def raise_any(code: Code, error: ir.Value) -> None:
     """Raises an error that `try_call` returned. It does nothing for 0."""
-    b, convention = code.builder, code.context.call_conv
-    with cgutils.if_unlikely(b, cgutils.is_not_null(b, error)):
-        description = b.inttoptr(error, callconv.excinfo_ptr_t)
-        status = convention._get_return_status(b, callconv.RETCODE_USEREXC, description)
-        convention.return_status_propagate(b, status)
+    with cgutils.if_unlikely(code.builder, cgutils.is_not_null(code.builder, error)):
+        internals.return_error(*code, internals.error_at(code.builder, error))
 
 
 @primitive(types.none)

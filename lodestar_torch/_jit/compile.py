@@ -1,4 +1,4 @@
-"""The JIT policy: what a kernel is, and when it compiles.
+"""What a kernel is, and when it compiles.
 
 `@entry` marks a kernel that Python calls, and `@kernel` or `@inline` one that only kernels call.
 Each has one signature, taken from its annotations, and compiles when first needed.
@@ -11,24 +11,21 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba import config
-from numba.core import registry
-from numba.core.compiler_lock import global_compiler_lock
+import llvmlite.binding as llvm
+from llvmlite import ir
 
-from . import access, arguments  # noqa: F401 (importing them teaches Numba our types)
+from . import access, internals, machine  # noqa: F401 (Importing `access` teaches Numba our syntax.)
+from .arguments import python_wrapper
 from .cache import cached
-from .lowering import numba_type
+from .internals import cgutils, global_compiler_lock
+from .lowering import Code, define_call, numba_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {
-    "nopython": True,
-    "_nrt": False,  # kernels allocate only through buffers, so nothing needs reference counts
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
+_KERNELS: dict[str, "Kernel"] = {}  # Each is listed under its symbol.
+_ENTRIES: list[Callable[..., Any]] = []
 
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a compiling thread
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a compiling thread.
     os.register_at_fork(
         before=global_compiler_lock.acquire,
         after_in_parent=global_compiler_lock.release,
@@ -38,54 +35,89 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a 
 
 @functools.cache
 def _announce_compiling() -> None:
-    print("lodestar_torch: compiling kernels for this machine (a few seconds)", file=sys.stderr)
+    print(
+        "lodestar_torch: compiling kernels as they are first used, which takes 10 to 20 seconds. "
+        "`python -m lodestar_torch --compile` builds them all ahead of time.",
+        file=sys.stderr,
+    )
 
 
-class _Kernel(registry.CPUDispatcher):
-    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
-        super().__init__(function, targetoptions=_OPTIONS | options)
+class Kernel:
+    """A function in the dialect. Numba translates it once, however many entries call it."""
 
-    @global_compiler_lock
-    def machine_code(self) -> Any:
-        if not self.overloads:
-            _announce_compiling()
-            annotations = inspect.get_annotations(self.py_func)
-            returns = numba_type(annotations.pop("return"))
-            # Kernels cannot run as Python, so `NUMBA_DISABLE_JIT` must not apply to the parts of
-            # Numba that they use. Reloading first keeps `compile` from reading the variable again.
-            config.reload_config()
-            disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
-            try:
-                self.compile(returns(*map(numba_type, annotations.values())))
-            finally:
-                config.DISABLE_JIT = disabled
-            self.disable_compile()
-        return next(iter(self.overloads.values()))
+    def __init__(self, function: Callable[..., Any], inline: bool = False) -> None:
+        self.function, self.name, self.inline = function, function.__name__, inline
+        self.symbol = f"{function.__module__}.{self.name}.{len(_KERNELS)}"
+        annotations = inspect.get_annotations(function)
+        returns = numba_type(annotations.pop("return"))
+        self.parameters = list(annotations)
+        self.signature = returns(*map(numba_type, annotations.values()))
+        self._lowered: internals.Lowered | None = None
+        _KERNELS[self.symbol] = self
 
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        self.machine_code()
-        return super().get_call_template(args, kws)
+    def lowered(self) -> internals.Lowered:
+        if not self._lowered:
+            lowered = internals.lower(self.function, self.signature, self.symbol)
+            # Left to choose, LLVM would make one huge function, which runs short of registers.
+            policy = "alwaysinline" if self.inline else "noinline"
+            lowered.module.get_function(self.symbol).add_function_attribute(policy)
+            self._lowered = lowered
+        return self._lowered
+
+    def declare(self, code: Code) -> ir.Function:
+        kind = internals.function_type(code.context, self.signature)
+        return cgutils.get_or_insert_function(code.builder.module, kind, self.symbol)
+
+    def call(self, code: Code, values: Any) -> tuple[ir.Value, ir.Value, ir.Value]:
+        """Emits a call. Returns whether it failed, its error if so, and its result."""
+        return internals.call(*code, self.declare(code), self.signature, values)
+
+    def machine_code(self) -> bytes:
+        """Returns an object file that holds the kernel, its callees and a wrapper for Python."""
+        _announce_compiling()
+        module = llvm.parse_assembly(str(python_wrapper(self.lowered().context, self)))
+        while missing := _KERNELS.keys() & {f.name for f in module.functions if f.is_declaration}:
+            for symbol in sorted(missing):
+                module.link_in(_KERNELS[symbol].lowered().module, preserve=True)
+        return machine.generate(module)
+
+
+def _define(function: Function, inline: bool) -> Function:
+    callee = vars(function)["kernel"] = Kernel(function, inline)
+
+    def emit(code: Code, _: Any, values: Any) -> ir.Value:
+        failed, error, result = callee.call(code, values)
+        with cgutils.if_unlikely(code.builder, failed):
+            internals.return_error(*code, error)
+        return result
+
+    define_call(function, lambda *_: callee.signature, emit, inspect.signature(function))
+    return function
 
 
 def kernel(function: Function) -> Function:
-    return cast(Function, _Kernel(function, no_cpython_wrapper=True))
+    """Marks a function that only kernels call, and that is never inlined."""
+    return _define(function, inline=False)
 
 
 def inline(function: Function) -> Function:
-    return cast(Function, _Kernel(function, no_cpython_wrapper=True, forceinline=True))
+    """Marks a function that only kernels call, and that is always inlined."""
+    return _define(function, inline=True)
 
 
 def entry(function: Function) -> Function:
-    """It runs without the GIL, unless it takes a Python `object`. Pass arguments by position."""
+    """Marks a kernel that Python calls, with its arguments by position.
+
+    It runs without the GIL, unless it takes a Python `object`.
+    """
 
     @global_compiler_lock
     def load() -> Any:
         if call.func is first_call:
-            nogil = object not in inspect.get_annotations(function).values()
-            compiled = cached(function, lambda: _Kernel(function, nogil=nogil).machine_code())
-            # From now on the partial goes straight to the machine code, past Numba's dispatcher.
-            kept = vars(call) | {"compiled": compiled}
-            call.__setstate__((compiled.entry_point, (), {}, kept))  # type: ignore[attr-defined]
+            object_file = cached(function, lambda: Kernel(function).machine_code())
+            # From now on the partial goes straight to the machine code.
+            state: Any = machine.load(function.__name__, object_file), (), {}, vars(call)
+            call.__setstate__(state)  # type: ignore[attr-defined]
         return call.func
 
     def first_call(*given: Any) -> Any:
@@ -93,9 +125,17 @@ def entry(function: Function) -> Function:
 
     call = functools.partial(first_call)
     vars(call)["load"] = load
+    _ENTRIES.append(call)
     return cast(Function, functools.update_wrapper(call, function))
 
 
 def preload(function: Callable[..., Any]) -> None:
     """Compiles or loads an entry now, instead of at its first call."""
     vars(function)["load"]()
+
+
+def preload_all() -> int:
+    """Compiles or loads every entry that has been defined, and returns how many there are."""
+    for function in _ENTRIES:
+        preload(function)
+    return len(_ENTRIES)

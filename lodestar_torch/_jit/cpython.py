@@ -4,8 +4,8 @@ import sys
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from .internals import cgutils
 from .lowering import CHARS, OBJECT, OBJECTS, POINTER, Code, SpanCode, i8, i32, i64, primitive
 
 # Whether helper threads may call `is_str` and `locate_str` while their caller holds the GIL. In
@@ -34,7 +34,7 @@ def object_at(code: Code, address: ir.Value) -> ir.Value:
 
 def _has_type_flag(code: Code, item: ir.Value, flag: int) -> ir.Value:
     b = code.builder
-    flags = code.call("PyType_GetFlags", i32, code.context.get_python_api(b).get_type(item))
+    flags = code.call("PyType_GetFlags", i32, code.python.get_type(item))
     return cgutils.is_not_null(b, b.and_(flags, i32(flag)))
 
 
@@ -54,7 +54,7 @@ def locate_str(code: Code, text: ir.Value) -> tuple[ir.Value, ...]:
 
     Asking for UTF-8 instead would encode all of the string, and leave the copy attached to it.
     """
-    b, api = code.builder, code.context.get_python_api(code.builder)
+    b, api = code.builder, code.python
     _, address, length, item_size, *_ = api.string_as_string_size_and_kind(text)
     return b.ptrtoint(address, i64), length, b.zext(item_size, i64)
 

@@ -5,20 +5,16 @@ access, vector loads and stores included.
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
 from numba import config, from_dtype, types
-from numba.core import cgutils
-from numba.core.typing import templates
-from numba.extending import (
-    lower_builtin,
-    models,
-    register_model,
-)
+from numba.extending import lower_builtin, models, register_model, type_callable
 
+from .internals import cgutils, return_new_error
 from .memory import ADDRESS, SIZE, Atomic, Buffer, Chars, Ints, Struct, item_dtype
 
 i1, i8, i32, i64 = map(ir.IntType, (1, 8, 32, 64))
@@ -107,6 +103,11 @@ class Code(NamedTuple):
     context: Any
     builder: ir.IRBuilder
 
+    @property
+    def python(self) -> Any:
+        """Numba's helpers for calls to CPython."""
+        return self.context.get_python_api(self.builder)
+
     def call(self, name: str, returns: ir.Type, *values: ir.Value) -> ir.Value:
         kind = ir.FunctionType(returns, [value.type for value in values])
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
@@ -114,7 +115,7 @@ class Code(NamedTuple):
 
     def raise_if(self, condition: ir.Value, error: type[Exception], message: str) -> None:
         with cgutils.if_unlikely(self.builder, condition):
-            self.context.call_conv.return_user_exc(self.builder, error, (message,))
+            return_new_error(*self, error, message)
 
     def cell(self, cells: ir.Value, index: int) -> ir.Value:
         return self.builder.gep(cells, [i64(index)])
@@ -187,11 +188,32 @@ def _wrap(code: Code, kind: types.Type, value: ir.Value) -> Any:
         return SpanCode(code, kind, value)
     if isinstance(kind, BufferType):
         return BufferCode(value, kind.item)
-    if isinstance(kind, types.Dispatcher):
-        return kind.dispatcher
+    if isinstance(kind, types.Function):
+        return kind.typing_key.kernel
     if isinstance(kind, types.Integer | types.Boolean):
         return code.context.cast(code.builder, value, kind, types.int64)
     return value
+
+
+# Numba would pack `*arguments` into a tuple, so a primitive declares many optional ones instead.
+_ANY_ARGUMENTS = inspect.Signature(
+    [inspect.Parameter(f"_{i}", inspect.Parameter.POSITIONAL_ONLY, default=None) for i in range(32)]
+)
+
+
+def define_call(
+    function: Any,
+    signature_for: Callable[..., Any],
+    emit: Callable[[Code, Any, Any], ir.Value],
+    parameters: inspect.Signature = _ANY_ARGUMENTS,
+    first: tuple[type[types.Type], ...] = (),
+) -> None:
+    """Teaches Numba the signature of a call to `function`, and the code to emit for it."""
+    vars(signature_for)["__signature__"] = parameters
+    type_callable(function)(lambda _: signature_for)
+    lower_builtin(function, *first, types.VarArg(types.Any))(
+        lambda context, builder, signature, values: emit(Code(context, builder), signature, values)
+    )
 
 
 def primitive(returns: Any, *, overloads: Any = None) -> Callable[[Callable[..., Any]], Any]:
@@ -201,28 +223,20 @@ def primitive(returns: Any, *, overloads: Any = None) -> Callable[[Callable[...,
     primitive is that builtin or operator for spans.
     """
 
+    def signature_for(*kinds: types.Type) -> Any:
+        if overloads and not isinstance(kinds[0], SpanType):
+            return None
+        result = returns if isinstance(returns, types.Type) else returns(*kinds)
+        return result(*map(types.unliteral, kinds))
+
     def register(emit: Callable[..., Any]) -> Any:
-        function = overloads or emit
-
-        class Typing(templates.AbstractTemplate):
-            key = staticmethod(function)
-
-            def generic(self, args: tuple[types.Type, ...], _: Any) -> Any:
-                if overloads and not isinstance(args[0], SpanType):
-                    return None
-                result = returns if isinstance(returns, types.Type) else returns(*args)
-                return result(*map(types.unliteral, args))
-
-        templates.infer_global(function, types.Function(Typing))
-
-        @lower_builtin(function, *[SpanType] * bool(overloads), types.VarArg(types.Any))
-        def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-            code = Code(context, builder)
+        def lower(code: Code, signature: Any, values: Any) -> ir.Value:
             result = emit(code, *map(functools.partial(_wrap, code), signature.args, values))
             if isinstance(result, tuple):
-                return context.make_tuple(builder, signature.return_type, result)
-            return context.get_dummy_value() if result is None else result
+                return code.context.make_tuple(code.builder, signature.return_type, result)
+            return code.context.get_dummy_value() if result is None else result
 
+        define_call(overloads or emit, signature_for, lower, first=(SpanType,) if overloads else ())
         return emit
 
     return register

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from .internals import cgutils
 from .lowering import Code, SpanCode, i64, primitive
 from .simd import LANES, resize, splat, vector_of
 

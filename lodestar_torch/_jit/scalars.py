@@ -2,8 +2,8 @@
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from .internals import cgutils
 from .lowering import Code, i1, i64, primitive
 
 

@@ -9,9 +9,10 @@ of byte i.
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from .internals import cgutils
 from .lowering import POINTER, Code, SpanCode, i1, i8, i32, i64, primitive, represent
+from .machine import target_cpu
 from .scalars import low_bits
 
 BLOCK = 64
@@ -28,8 +29,8 @@ _BLOCK_TYPE, _KEY_TYPE = BlockType("block"), BlockType("key")
 represent(BlockType, lambda kind: _BYTES if kind == _BLOCK_TYPE else _KEY)
 
 
-def _has(code: Code, feature: str) -> bool:
-    return f"+{feature}" in code.context.codegen().magic_tuple()[2].split(",")
+def _has(feature: str) -> bool:
+    return f"+{feature}" in target_cpu().features
 
 
 def splat(b: ir.IRBuilder, value: ir.Value, kind: ir.VectorType) -> ir.Value:
@@ -59,7 +60,7 @@ def _load_first(
 ) -> ir.Value:
     """Loads `count` lanes and zeroes the rest, touching no memory beyond them."""
     b, pointer = code.builder, span.pointer(at, kind, count)
-    if _has(code, "avx512bw"):
+    if _has("avx512bw"):
         lanes = _lanes_of(b, low_bits(code, count), kind.count)
         name = f"llvm.masked.load.v{kind.count}{kind.element}.p0"
         return code.call(name, kind, pointer, i32(1), lanes, kind(None))
@@ -206,6 +207,6 @@ def store_positions(
 
     It may write past the last, but not past `at + BLOCK`.
     """
-    store = _store_compressed if _has(code, "avx512vbmi2") else _store_from_table
+    store = _store_compressed if _has("avx512vbmi2") else _store_from_table
     store(code, out, at, mask, base)
     return code.builder.add(at, code.builder.ctpop(mask))

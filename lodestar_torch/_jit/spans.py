@@ -2,9 +2,9 @@
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from .access import set_item
+from .internals import cgutils
 from .lowering import (
     CHARS,
     INTS,
