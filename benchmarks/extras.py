@@ -26,9 +26,10 @@ from report import number, parse_arguments, publish, table
 from workloads import MINI_LM, MULTILINGUAL, UNCASED, XLM_R, new_texts, read_rows
 
 import lodestar_torch as lt
-from lodestar_torch.batch.devices import CPU
-from lodestar_torch.batch.pipeline import always_triton
 from lodestar_torch.check import seconds_per_call
+from lodestar_torch.runtime.devices import CPU
+from lodestar_torch.runtime.output import padded
+from lodestar_torch.runtime.route import always_triton
 from lodestar_torch.text.inputs import SINGLES, gather
 
 MEMORY_CAP, SECONDS_CAP = 300 << 20, 30
@@ -97,8 +98,8 @@ def loading(_: Path) -> str:
 @contextlib.contextmanager
 def without_launches() -> Iterator[None]:
     """Leaves only the host's part of the Triton route. Every text seems to have 50 tokens."""
-    from lodestar_torch.batch.triton_fill import fill_rows
-    from lodestar_torch.match.triton_kernels import gather_pieces, match_words
+    from lodestar_torch.models.wordpiece.triton_kernels import gather_pieces, match_words
+    from lodestar_torch.runtime.triton_fill import fill_rows
 
     counts = np.arange(1 << 20, dtype=np.int32) * 50
 
@@ -119,10 +120,12 @@ def without_launches() -> Iterator[None]:
 
 def threads(corpus: Path) -> str:
     tok, default = lt.BertTokenizer.from_pretrained(UNCASED, device="cpu"), torch.get_num_threads()
-    request, route = tok._request(SINGLES, max_length=128), always_triton(CPU)
+    request, route = tok.pipeline.request(SINGLES, max_length=128), always_triton(CPU)
     jobs = {
         "The call": functools.partial(tok, max_length=128),
-        "The Triton route's host": lambda texts: tok._batch(gather(texts), request, route),
+        "The Triton route's host": lambda texts: tok.pipeline.run(
+            gather(texts), request, route, padded
+        ),
     }
     counts, rows = [count for count in (1, 2, 4, 8, 16) if count <= default], []
     for label, job in jobs.items():

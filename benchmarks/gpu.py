@@ -17,9 +17,9 @@ from report import machine, number, parse_arguments, publish, table
 from workloads import CUDA_SIZES, MINI_LM, MULTILINGUAL, UNCASED, new_texts
 
 import lodestar_torch as lt
-from lodestar_torch.batch import ragged_upload, triton_fill
 from lodestar_torch.check import break_even, seconds_per_call
-from lodestar_torch.match import cuda
+from lodestar_torch.models.wordpiece import cuda
+from lodestar_torch.runtime import ragged_upload, triton_fill
 
 LENGTH = 128
 

@@ -1,7 +1,7 @@
 """Hugging Face's exact BERT token ids as padded PyTorch tensors, on CPU and CUDA.
 
 >>> import lodestar_torch as lt
->>> tok = lt.BertTokenizer.from_pretrained("google-bert/bert-base-uncased")
+>>> tok = lt.Tokenizer.from_pretrained("google-bert/bert-base-uncased")
 >>> tok(["Hello, world!"], max_length=128).input_ids.tolist()
 [[101, 7592, 1010, 2088, 999, 102]]
 
@@ -11,19 +11,19 @@ methods that all tokenizers share, and `Collator` makes batches for a DataLoader
 
 from . import _jit  # noqa: F401 (it comes first, to record the other modules as they are imported)
 from .batch.batch import Batch, Ragged, Span
+from .bert import BertTokenizer
+from .checkpoint.files import LoadLimits
 from .integrations.collate import Collator
+from .models.decode import DecodeResult, OperationStatus
+from .models.unigram.vocabulary import SentencePiece, SentencePieceType, SentencePieceVocabulary
+from .models.wordpiece.options import BertOptions, WordPieceOptions
+from .models.wordpiece.vocabulary import WordPieceVocabulary, load_vocab_txt, load_vocab_txt_async
+from .runtime.single import Prefix, Token, TokenIndex
+from .sentencepiece import SentencePieceTokenizer
+from .text.added import AddedToken
 from .text.pre_tokenizer import PreTokenizer
 from .tokenizer import Tokenizer
-from .tokenizers.bert import BertTokenizer
-from .tokenizers.options import BertOptions, WordPieceOptions
-from .tokenizers.sentencepiece import SentencePieceTokenizer
-from .tokenizers.single import Prefix, Token, TokenIndex
-from .tokenizers.wordpiece import WordPieceTokenizer
-from .vocab.added import AddedToken
-from .vocab.decode import DecodeResult, OperationStatus
-from .vocab.files import LoadLimits
-from .vocab.sentencepiece import SentencePiece, SentencePieceType, SentencePieceVocabulary
-from .vocab.wordpiece import WordPieceVocabulary, load_vocab_txt, load_vocab_txt_async
+from .wordpiece import WordPieceTokenizer
 
 __version__ = "0.1.0"
 

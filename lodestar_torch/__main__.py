@@ -1,15 +1,18 @@
 """The command line: `python -m lodestar_torch "Hello, world!"`, or `--check`."""
 
 import argparse
+from typing import Any
 
 from .check import check
-from .tokenizers.bert import BertTokenizer
+from .tokenizer import Tokenizer
 
 _DEFAULT_MODEL = "google-bert/bert-base-uncased"
 
 
 def _show(arguments: argparse.Namespace) -> None:
-    tok = BertTokenizer.from_pretrained(arguments.model or _DEFAULT_MODEL, device=arguments.device)
+    tok: Tokenizer[Any] = Tokenizer.from_pretrained(
+        arguments.model or _DEFAULT_MODEL, device=arguments.device
+    )
     batch = tok(arguments.texts, max_length=arguments.max_length, return_token_type_ids=True)
     for row in batch.input_ids.tolist():
         print("pieces:", [tok.id_to_token(i) for i in row])

@@ -16,10 +16,10 @@ from typing import Any
 import torch
 
 from . import __version__
-from .batch.devices import Device, using
-from .batch.route import Matcher, triton_threshold
-from .tokenizers.bert import BertTokenizer
-from .vocab.wordpiece import WordPieceVocabulary
+from .bert import BertTokenizer
+from .models.wordpiece.vocabulary import WordPieceVocabulary
+from .runtime.devices import Device, using
+from .runtime.route import Matcher, triton_threshold
 
 BATCH_ROWS = (1, 32, 256, 1024, 4096, 16_384, 65_536)
 

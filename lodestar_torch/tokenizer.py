@@ -1,85 +1,75 @@
 """`Tokenizer`, the base class that holds every method that the kinds of tokenizer share."""
 
 import abc
+import functools
 import operator
 import os
-import secrets
-import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, cast, overload
 
 import torch
 
-from ._jit.lazy import lazy
-from .batch import into_out, output
 from .batch.batch import Batch, Ragged
-from .batch.devices import CPU, Device, as_device, default_device, must_keep_off_cuda
-from .batch.keywords import MAX_POSITIONS, Keywords, Padding, Side, Truncation, whole_number
-from .batch.lists import ids_as_list
-from .batch.pipeline import ON_CPU, Route, encode
-from .batch.request import Request, request_maker
-from .batch.route import Matcher, check_matcher, choose_route
-from .batch.scratch import CallScratch, Encoder
-from .checkpoint.description import reading
+from .batch.keywords import Keywords, Truncation, spelling_out_keywords
+from .checkpoint.description import model_kind, reading
+from .checkpoint.files import LoadLimits
 from .checkpoint.folder import Folder, HubOptions
 from .checkpoint.save import write_checkpoint
-from .text.inputs import SINGLES, Inputs, gather
-from .tokenizers import single
-from .tokenizers.options import ROW_KEYWORDS, WordPieceOptions
-from .tokenizers.single import Prefix, Token, TokenIndex, one_text
-from .tokenizers.spec import AnySpec
-from .tokenizers.spec_files import Json, checkpoint_json
-from .tokenizers.transformers_names import HintsAtOurNames, without_hints
-from .vocab.added import AddedToken, with_added
-from .vocab.decode import Decoder, DecodeResult, tidy
-from .vocab.files import LoadLimits
+from .models.base import ROW_KEYWORDS, AnyModel, Side, Spec
+from .models.decode import DecodeResult, tidy
+from .models.spec_files import Json, checkpoint_json
+from .models.wordpiece.options import WordPieceOptions
+from .runtime import into_out, output, single
+from .runtime.devices import Device
+from .runtime.lists import ids_as_list
+from .runtime.pipeline import Pipeline
+from .runtime.route import Matcher
+from .runtime.single import Prefix, Token, TokenIndex, one_text
+from .text.added import AddedToken, with_added
+from .text.arguments import whole_number
+from .text.inputs import SINGLES, gather
+from .transformers_names import HintsAtOurNames, without_hints
 
 if TYPE_CHECKING:
     from .integrations.transformers import TransformersTokenizer
 
-Model = TypeVar("Model")
+Embedder = TypeVar("Embedder")
 TextInput = str | Iterable[str] | Iterable[Sequence[str]]
 
-# A batch finds its tokenizer here to spell its ids, without keeping it alive or pickling it.
-LIVE_TOKENIZERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
+class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
+    """The base class of every tokenizer.
 
-class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
-    """The base class of `BertTokenizer`, `WordPieceTokenizer` and `SentencePieceTokenizer`.
-
-    Make a tokenizer with the `from_pretrained` or `create` of one of those classes, and call it on
-    texts to get a model's tensors. It never changes, so threads can share it, and it pickles.
+    Make one with `Tokenizer.from_pretrained`, or with a subclass's `create`, and call it on texts
+    to get a model's tensors. It never changes, so threads can share it, and it pickles.
 
     A model's *template* is the special tokens that it expects around a text, such as
     `[CLS] text [SEP]`. The examples in the methods all use this tokenizer:
 
     >>> import lodestar_torch as lt
-    >>> tok = lt.BertTokenizer.from_pretrained("google-bert/bert-base-uncased")
+    >>> tok = lt.Tokenizer.from_pretrained("google-bert/bert-base-uncased")
     >>> tok(["Hello, world!"]).input_ids.tolist()
     [[101, 7592, 1010, 2088, 999, 102]]
+
+    Attributes:
+        pipeline: The engine, for this package's integrations. It may change in any release.
     """
 
+    _model_kind: ClassVar[str] = ""  # This is the model's type in tokenizer.json.
     _model_files: ClassVar[tuple[str, ...]]  # These hold the vocabulary if tokenizer.json does not.
-    _cuts_words = False  # If this is true, a budget that holds no whole word takes part of one.
 
     def __init__(
-        self, spec: AnySpec, device: Device = None, matcher: Matcher = "auto", encoder: Any = None
+        self, spec: Spec[AnyModel], device: Device = None, matcher: Matcher = "auto"
     ) -> None:
         """This constructor is internal. Use `from_pretrained` or `create` instead."""
-        self._spec, self._device_given, self._matcher = spec, device, check_matcher(matcher)
-        self._device = None if device is None else as_device(device)
-        self._key = secrets.randbits(62)
-        LIVE_TOKENIZERS[self._key] = self
-        self._variants: dict[tuple[Any, ...], Any] = {}
-        self._encoders: dict[tuple[bool, bool], Any] = {(True, True): encoder} if encoder else {}
-        self._encoder = encoder = self._encoder_for(True, True)
-        self._request = request_maker(spec.rows, encoder.most_tokens_per_char, encoder.id_count)
+        self.pipeline = Pipeline(spec, device, matcher)
+        self._spec, self._table = spec, self.pipeline.table
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._spec, self._device_given, self._matcher)
+        return type(self), (self._spec, self.pipeline.device_given, self.pipeline.matcher)
 
     def __dir__(self) -> list[str]:
         return without_hints(type(self), super().__dir__())
@@ -94,35 +84,20 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
 
     @classmethod
     @abc.abstractmethod
-    def _spec_reader(cls, options: Any, keywords: dict[str, Any]) -> Callable[[Folder], AnySpec]:
+    def _spec_reader(
+        cls, options: Any, keywords: dict[str, Any]
+    ) -> Callable[[Folder], Spec[AnyModel]]:
         """Checks a caller's options, and returns a function that reads a checkpoint with them."""
-        raise TypeError("load with BertTokenizer, WordPieceTokenizer or SentencePieceTokenizer")
 
     @staticmethod
     @abc.abstractmethod
-    def _json(spec: AnySpec) -> tuple[Json, Json]:
+    def _json(spec: Spec[AnyModel]) -> tuple[Json, Json]:
         """Returns the model's own parts of tokenizer.json and tokenizer_config.json."""
 
-    @property
-    @abc.abstractmethod
-    def _model_ids(self) -> Mapping[str, int]:
-        """The id of each piece of the vocabulary, without the added tokens."""
-
-    @abc.abstractmethod
-    def _make_encoder(self, normalize: bool, split: bool) -> Encoder:
-        """Makes an encoder, which leaves out each stage whose flag is false."""
-
-    @abc.abstractmethod
-    def _spell(self, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
-        """Returns the bytes that each token decodes to at the start of a text, and later in it."""
-
-    @abc.abstractmethod
-    def _continues_word(self, piece: str) -> bool:
-        """Tells whether a piece carries on the word of the piece before it."""
-
-    def _normalize_token(self, content: str) -> str:
-        """Normalizes the text of an added token."""
-        return self._encoder.normalize(content)
+    @classmethod
+    def _class_for(cls, folder: Folder, options: Any, keywords: dict[str, Any]) -> type[Any]:
+        """Returns the class that `Tokenizer.from_pretrained` loads this kind of model with."""
+        return cls
 
     def _role(self, role: str) -> tuple[str | None, int | None]:
         """Returns the token and id that have a role, given by transformers' name for it."""
@@ -137,6 +112,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         name: str | os.PathLike[str],
         options: WordPieceOptions | None = None,
         *,
+        subfolder: str = "",
         revision: str | None = None,
         cache_dir: str | Path | None = None,
         token: str | bool | None = None,
@@ -146,12 +122,16 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         matcher: Matcher = "auto",
         **keywords: Any,
     ) -> Self:
-        """Loads a Hugging Face checkpoint's tokenizer. Call it on the class for that model.
+        """Loads a Hugging Face checkpoint's tokenizer.
+
+        `Tokenizer.from_pretrained` picks the class from the files. A subclass loads only its own
+        kind of model.
 
         Args:
             name: A model's name on the Hugging Face Hub, a folder, or a `tokenizer.json`.
             options: `WordPieceOptions` or `BertOptions`. The fields that differ from their
                 defaults replace what the files say. `SentencePieceTokenizer` takes none.
+            subfolder: The folder inside the model's repository or folder that holds the files.
             revision: The branch, tag or commit to fetch from the Hub.
             cache_dir: The folder for downloads, in place of the Hub's usual cache.
             token: A Hub access token, or True for the one that you logged in with.
@@ -175,20 +155,33 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
             RuntimeError: The device or the matcher cannot be used on this machine.
         """
         row_settings = {key: keywords.pop(key) for key in ROW_KEYWORDS if key in keywords}
-        read_spec = cls._spec_reader(options, keywords)
         hub = HubOptions(
             revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
         )
-        folder = Folder(name, cls._model_files, limits or LoadLimits(), hub)
+        open_folder = functools.partial(
+            Folder, name, limits=limits or LoadLimits(), hub=hub, subfolder=subfolder
+        )
+        if cls._model_kind:  # The options are checked before anything is downloaded.
+            read_spec = cls._spec_reader(options, keywords)
+            folder = open_folder(cls._model_files)
+        else:
+            folder = open_folder(tuple(file for kind in _kinds() for file in kind._model_files))
+            with reading(folder):
+                cls = _kind_of(folder)._class_for(folder, options, keywords)
+            read_spec = cls._spec_reader(options, keywords)
         with reading(folder):
             spec = read_spec(folder)
         return cls._build(spec, device, matcher, **row_settings)
 
     @classmethod
-    def _build(cls, spec: AnySpec, device: Device, matcher: Matcher, **row_settings: Any) -> Self:
+    def _build(
+        cls, spec: Spec[AnyModel], device: Device, matcher: Matcher, **row_settings: Any
+    ) -> Self:
         tokenizer = cls(replace(spec, rows=replace(spec.rows, **row_settings)), device, matcher)
         if device is not None or matcher == "triton":
-            tokenizer._route(None)  # A choice that cannot work should fail here, not at a call.
+            tokenizer.pipeline.route(
+                None
+            )  # A choice that cannot work should fail here, not at a call.
         return tokenizer
 
     def with_added_tokens(
@@ -212,24 +205,9 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         # A control token must not turn into ordinary text because its name is added again.
         control = self.special_tokens
         new = (token for token in new if token.special or token.content not in control)
-        added = with_added(self._spec.added, new, self._model_ids, self.vocabulary_size)
-        return type(self)(replace(self._spec, added=added), self._device_given, self._matcher)
-
-    def _variant(self, find_special: bool, padding_token: str | None) -> Self:
-        """Returns a cached CPU copy with these two settings, which the adapter's callers change.
-
-        The copy has no length limit, since the adapter keeps its own.
-        """
-        key = find_special, padding_token
-        if key not in self._variants:
-            padding_id = self._ids_by_token.get(padding_token or "", self._spec.rows.padding_id)
-            rows = replace(self._spec.rows, padding_id=padding_id, model_max_length=None)
-            spec = self._spec.finding_special(find_special)
-            alike = [tok for (finds, _), tok in [*self._variants.items()] if finds == find_special]
-            shared = self if spec is self._spec else next(iter(alike), None)
-            encoder = shared._encoder if shared else None
-            self._variants[key] = type(self)(replace(spec, rows=rows), "cpu", "cpu", encoder)
-        return self._variants[key]
+        spec, pipeline = self._spec, self.pipeline
+        added = with_added(spec.added, new, spec.model.ids, self.vocabulary_size)
+        return type(self)(replace(spec, added=added), pipeline.device_given, pipeline.matcher)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> tuple[str, ...]:
         """Writes the files that `from_pretrained` and transformers' `AutoTokenizer` read.
@@ -258,9 +236,9 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         whole = {token.content for token in self._spec.added.values()}
         return {role: token for role, token in self._spec.roles.items() if token in whole}
 
-    def _save(self, folder: str | os.PathLike[str], spec: AnySpec) -> tuple[str, ...]:
+    def _save(self, folder: str | os.PathLike[str], spec: Spec[AnyModel]) -> tuple[str, ...]:
         """Saves a spec that has this tokenizer's tokens, but may have other settings."""
-        files = checkpoint_json(spec, self._tokens_by_id, self._ids_by_token, *self._json(spec))
+        files = checkpoint_json(spec, self._table, *self._json(spec))
         return write_checkpoint(folder, *files)
 
     # These properties describe the tokenizer.
@@ -271,7 +249,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
 
         It is always the CPU in a DataLoader worker, and in a child forked after CUDA was touched.
         """
-        return CPU if must_keep_off_cuda() else self._device or default_device()
+        return self.pipeline.device
 
     @property
     def matcher(self) -> Matcher:
@@ -279,7 +257,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
 
         `Batch.matcher` says which matcher made one batch.
         """
-        return self._matcher if self._route(None).takes_triton else "cpu"
+        return self.pipeline.matcher if self.pipeline.route(None).takes_triton else "cpu"
 
     @property
     def model_max_length(self) -> int | None:
@@ -289,7 +267,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
     @property
     def vocabulary_size(self) -> int:
         """The highest id plus one, added tokens included. An embedding needs this many rows."""
-        return self._size
+        return self._table.size
 
     @property
     def added_tokens(self) -> Mapping[int, AddedToken]:
@@ -303,9 +281,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         >>> dict(tok.special_tokens)
         {'[PAD]': 0, '[UNK]': 100, '[CLS]': 101, '[SEP]': 102, '[MASK]': 103}
         """
-        return MappingProxyType(
-            {token.content: i for i, token in sorted(self._spec.added.items()) if token.special}
-        )
+        return MappingProxyType(self._spec.special_ids)
 
     @property
     def unknown_token(self) -> str:
@@ -365,52 +341,15 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
 
     # These methods encode batches.
 
-    def _encoder_for(self, normalize: bool, split: bool) -> Any:
-        if (normalize, split) not in self._encoders:
-            self._encoders[normalize, split] = self._make_encoder(normalize, split)
-        return self._encoders[normalize, split]
-
-    def _route(self, device: Device) -> Route:
-        if device is not None:
-            return choose_route(self._matcher, as_device(device))
-        own = self._device or default_device()
-        if (own is CPU and self._matcher != "triton") or must_keep_off_cuda():
-            return ON_CPU
-        return choose_route(self._matcher, own)
-
-    def _batch(
-        self, inputs: Inputs, request: Request, route: Route, one_storage: bool = False
-    ) -> Batch:
-        batch = output.padded(
-            encode(self._encoder, inputs, request, route), route.device, one_storage
-        )
-        batch.__dict__["_maker"] = self._key
-        return batch
-
+    @spelling_out_keywords
     def __call__(
         self,
         texts: TextInput,
         text_pair: TextInput | None = None,
         *,
-        padding: Padding = True,
-        truncation: Truncation = None,
-        max_length: int | None = None,
-        stride: int = 0,
-        pad_to_multiple_of: int | None = None,
-        padding_side: Side | None = None,
-        truncation_side: Side | None = None,
-        add_special_tokens: bool = True,
-        is_split_into_words: bool = False,
-        return_offsets_mapping: bool = False,
-        return_special_tokens_mask: bool = False,
-        return_overflowing_tokens: bool = False,
-        return_token_type_ids: bool | None = None,
-        return_attention_mask: bool | None = None,
-        return_tensors: Literal["pt"] = "pt",
         device: Device = None,
-        dtype: torch.dtype = torch.int64,
-        max_positions: int = MAX_POSITIONS,
         out: Mapping[str, torch.Tensor] | None = None,
+        **keywords: Unpack[Keywords],
     ) -> Batch:
         """Turns texts, or pairs of texts, into the model's padded tensors.
 
@@ -422,35 +361,11 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
             texts: One `str`, any iterable of them (such as a list, an array or a column), or an
                 iterable of (first, second) pairs.
             text_pair: The second text of each row. There must be as many as `texts`.
-            padding: True or "longest" pads to the longest row, and "max_length" to `max_length`.
-                False or "do_not_pad" is allowed only if the rows are equally long.
-            truncation: True or "longest_first" cuts the longer text of a pair first, and
-                "only_first" or "only_second" cuts that text alone. False or "do_not_truncate"
-                cuts nothing. The default is True if `max_length` is given.
-            max_length: The most tokens in a row, the template's included. Where truncation or
-                padding needs a length, the default is `model_max_length`.
-            stride: How many tokens each window of `return_overflowing_tokens` repeats.
-            pad_to_multiple_of: Round the width up to a multiple of this, even past `max_length`.
-            padding_side: Pad on the "right" or the "left". The default is the checkpoint's.
-            truncation_side: Cut on the "right" or the "left". The default is the checkpoint's.
-            add_special_tokens: Add the template's tokens, such as `[CLS]` and `[SEP]`.
-            is_split_into_words: Each text is a list of words, which `Batch.word_ids` then numbers.
-            return_offsets_mapping: Add `offset_mapping`, each token's start and end in its text,
-                with (0, 0) for the template and padding. This also enables `Batch.word_ids` and
-                the batch's other look-ups.
-            return_special_tokens_mask: Add `special_tokens_mask`, which is 1 over the template
-                and padding.
-            return_overflowing_tokens: Turn what truncation cuts into more rows, called windows,
-                and add `overflow_to_sample_mapping`, which gives the input that each row is from.
-            return_token_type_ids: Add `token_type_ids`. By default the checkpoint decides.
-            return_attention_mask: Add `attention_mask`. By default the checkpoint decides.
-            return_tensors: Only "pt" is accepted. For lists, see `encode_to_ids`.
             device: Where the tensors go, if not to the tokenizer's device.
-            dtype: `torch.int64` or `torch.int32`.
-            max_positions: Refuse a batch whose rows times width is more than this.
             out: Contiguous 2-D tensors of one shape to write into, by name. They settle the
                 outputs, the width, the dtype and the device. Spare rows become padding, and
                 `truncation=True` cuts rows to the width. Offsets and windows cannot go there.
+            **keywords: See `Keywords`.
 
         Returns:
             A `Batch`, which is a dict of tensors shaped (rows, width), for `model(**batch)`.
@@ -470,31 +385,14 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         >>> tok.decode_batch(windows.input_ids)
         ['[CLS] a b c [SEP]', '[CLS] c d e [SEP]']
         """
-        inputs = gather(texts, text_pair, is_split_into_words)
-        keywords = (
-            padding,
-            truncation,
-            max_length,
-            stride,
-            pad_to_multiple_of,
-            padding_side,
-            truncation_side,
-            add_special_tokens,
-            is_split_into_words,
-            return_offsets_mapping,
-            return_special_tokens_mask,
-            return_overflowing_tokens,
-            return_token_type_ids,
-            return_attention_mask,
-            return_tensors,
-            dtype,
-            max_positions,
-        )
+        inputs = gather(texts, text_pair, keywords.get("is_split_into_words", False))
+        pipeline = self.pipeline
         if out is None:
-            return self._batch(inputs, self._request(inputs.shape, *keywords), self._route(device))
-        request = self._request(inputs.shape, *into_out.keywords_for(out, Keywords(*keywords)))
-        route = self._route(out["input_ids"].device)
-        return into_out.write_into(out, encode(self._encoder, inputs, request, route))
+            request = pipeline.request(inputs.shape, **keywords)
+            return pipeline.run(inputs, request, pipeline.route(device), output.padded)
+        request = pipeline.request(inputs.shape, **into_out.keywords_for(out, keywords))
+        route = pipeline.route(out["input_ids"].device)
+        return pipeline.run(inputs, request, route, functools.partial(into_out.write_into, out))
 
     def encode_ragged(
         self,
@@ -528,17 +426,17 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         >>> ids.tolist(), bounds.tolist()
         ([101, 7592, 1010, 2088, 102, 101, 7632, 102], [0, 5, 8])
         """
-        inputs, route = gather(texts, text_pair, is_split_into_words), self._route(device)
-        request = self._request(
+        inputs, pipeline = gather(texts, text_pair, is_split_into_words), self.pipeline
+        request = pipeline.request(
             inputs.shape,
-            False,
-            truncation,
-            max_length,
+            padding=False,
+            truncation=truncation,
+            max_length=max_length,
             truncation_side=truncation_side,
             add_special_tokens=add_special_tokens,
             dtype=dtype,
         )
-        return output.ragged(encode(self._encoder, inputs, request, route), route.device)
+        return pipeline.run(inputs, request, pipeline.route(device), output.ragged)
 
     def stream(
         self,
@@ -581,35 +479,35 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         from .integrations.stream import stream
 
         return stream(
-            self, texts, text_pair, batch_size, max_tokens, progress, prefetch, device, keywords
+            self.pipeline,
+            texts,
+            text_pair,
+            batch_size,
+            max_tokens,
+            progress,
+            prefetch,
+            device,
+            keywords,
         )
 
     # These methods encode one text, through the same stages as a batch.
 
-    def _encode(
-        self, inputs: Inputs, request: Request, normalize: bool, split: bool
-    ) -> CallScratch:
-        """Encodes for a result on the CPU, so a GPU is used only if the caller chose Triton."""
-        encoder = self._encoder if normalize and split else self._encoder_for(normalize, split)
-        return encode(
-            encoder, inputs, request, self._route(None) if self._matcher == "triton" else ON_CPU
-        )
-
     def _row(self, text: str, normalize: bool, split: bool, most: int | None = None) -> single.Row:
         """Returns a text's tokens with their offsets and words, up to `most` of them."""
-        request = self._request(
+        pipeline = self.pipeline.with_stages(normalize, split)
+        request = pipeline.request(
             SINGLES,
             max_length=most,
             truncation_side="right",
             add_special_tokens=False,
             return_offsets_mapping=True,
         )
-        return single.row_of(self._encode(one_text(text), request, normalize, split))
+        return pipeline.run(one_text(text), request, None, single.row_of)
 
     def _length(self, text: str, normalize: bool) -> int:
         """Measures the text that offsets refer to: a caller's normalizer's output, if it ran."""
-        rewrites = normalize and self._encoder.rewrites_text
-        return len(self._encoder.normalize(text) if rewrites else text)
+        encoder = self.pipeline.encoder
+        return len(encoder.normalize(text) if normalize and encoder.rewrites_text else text)
 
     def encode_to_ids(
         self,
@@ -633,10 +531,11 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         >>> tok.encode_to_ids("Hello, world!")
         [101, 7592, 1010, 2088, 999, 102]
         """
-        request = self._request(SINGLES, add_special_tokens=add_special_tokens, dtype=torch.int32)
-        return ids_as_list(
-            self._encode(one_text(text), request, consider_normalization, consider_pre_tokenization)
+        pipeline = self.pipeline.with_stages(consider_normalization, consider_pre_tokenization)
+        request = pipeline.request(
+            SINGLES, add_special_tokens=add_special_tokens, dtype=torch.int32
         )
+        return pipeline.run(one_text(text), request, None, ids_as_list)
 
     def encode_to_tokens(
         self,
@@ -659,7 +558,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         Token(id=6026, value='##izing', offset=Span(start=5, end=10))
         """
         row = self._row(text, consider_normalization, consider_pre_tokenization)
-        return single.tokens_of(row, self._tokens_by_id)
+        return single.tokens_of(row, self._table.tokens)
 
     def encode_prefix(
         self,
@@ -696,8 +595,9 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         reserved = len(frame.slots)
         budget = whole_number("max_token_count", max_token_count, reserved) - reserved
         row = self._row(text, consider_normalization, consider_pre_tokenization, budget + 1)
-        ids, end = single.prefix_ids(row, budget, self._cuts_words, frame)
-        return Prefix(ids, end, self._encoder_for(consider_normalization, True).normalize(text))
+        ids, end = single.prefix_ids(row, budget, self._spec.model.cuts_words, frame)
+        encoder = self.pipeline.with_stages(consider_normalization, True).encoder
+        return Prefix(ids, end, encoder.normalize(text))
 
     @overload
     def count_tokens(  # type: ignore[overload-overlap]
@@ -741,13 +641,11 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         (3, tensor([1, 0]))
         """
         inputs = gather(text)
-        request = self._request(inputs.shape, add_special_tokens=False)
-        scratch = self._encode(inputs, request, consider_normalization, consider_pre_tokenization)
-        if not isinstance(text, str):
-            return torch.from_numpy(output.counts(scratch))
-        count = scratch.total
-        scratch.release()
-        return count
+        pipeline = self.pipeline.with_stages(consider_normalization, consider_pre_tokenization)
+        request = pipeline.request(inputs.shape, add_special_tokens=False)
+        if isinstance(text, str):
+            return pipeline.run(inputs, request, None, output.total)
+        return torch.from_numpy(pipeline.run(inputs, request, None, output.counts))
 
     def get_index_by_token_count(
         self,
@@ -781,7 +679,10 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         budget = whole_number("max_token_count", max_token_count, 0)
         row = self._row(text, consider_normalization, consider_pre_tokenization, budget + 1)
         return single.prefix_end(
-            row, budget, self._cuts_words, lambda: self._length(text, consider_normalization)
+            row,
+            budget,
+            self._spec.model.cuts_words,
+            lambda: self._length(text, consider_normalization),
         )
 
     def get_index_by_token_count_from_end(
@@ -823,40 +724,9 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
 
         budget = whole_number("max_token_count", max_token_count, 0)
         row = self._row(text, consider_normalization, consider_pre_tokenization)
-        return single.suffix_start(row, budget, self._cuts_words, count_from)
+        return single.suffix_start(row, budget, self._spec.model.cuts_words, count_from)
 
     # These methods look up tokens and decode ids.
-
-    @lazy
-    def _ids_by_token(self) -> dict[str, int]:
-        return {**self._model_ids, **{token.content: i for i, token in self._spec.added.items()}}
-
-    @lazy
-    def _tokens_by_id(self) -> dict[int, str]:
-        added = {i: token.content for i, token in self._spec.added.items()}
-        return {i: token for token, i in self._model_ids.items()} | added
-
-    @lazy
-    def _size(self) -> int:
-        return max(self._ids_by_token.values()) + 1
-
-    @lazy
-    def _spelled_tokens(self) -> dict[int, str]:
-        """Maps ids to tokens as transformers does, which normalizes a `normalized` added token."""
-        return self._tokens_by_id | {
-            i: self._normalize_token(token.content) or token.content
-            for i, token in self._spec.added.items()
-            if token.normalized
-        }
-
-    @lazy
-    def _decoder(self) -> Decoder:
-        tokens, ids, special = self._spelled_tokens, range(self._size), self.special_tokens
-        unused = [i for i in ids if i not in tokens]
-        # transformers tells a special token by its spelling, not by its id.
-        skipped = [i for i in self._spec.added if tokens[i] in special]
-        spellings = self._spell([tokens.get(i, "") for i in ids])
-        return Decoder(*spellings, {False: unused, True: unused + skipped})
 
     def token_to_id(self, token: str) -> int | None:
         """Returns the id of a token, spelled exactly as in the vocabulary, or None if it has none.
@@ -864,7 +734,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         >>> tok.token_to_id("hello"), tok.token_to_id("Hello")
         (7592, None)
         """
-        return self._ids_by_token.get(token)
+        return self._table.ids.get(token)
 
     def id_to_token(self, token_id: int) -> str | None:
         """Returns the token that has the id `token_id`, or None if none has.
@@ -875,7 +745,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         >>> tok.id_to_token(6026), tok.id_to_token(-100)
         ('##izing', None)
         """
-        return self._tokens_by_id.get(operator.index(token_id))
+        return self._table.tokens.get(operator.index(token_id))
 
     def decode(self, ids: Any, skip_special_tokens: bool = False) -> str:
         """Returns the text of one row of ids. What normalization removed does not come back.
@@ -891,7 +761,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         >>> tok.decode([101, 7592, 1010, 2088, 102], skip_special_tokens=True)
         'hello, world'
         """
-        text = self._decoder.decode(ids, skip_special_tokens)
+        text = self._table.decoder.decode(ids, skip_special_tokens)
         return tidy(text) if self._spec.tidies_text else text
 
     def decode_batch(self, rows: Any, skip_special_tokens: bool = False) -> list[str]:
@@ -909,9 +779,9 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         ['hello, world', 'hi']
         """
         if isinstance(rows, Ragged):
-            texts = self._decoder.decode_flat(*rows, skip_special_tokens)
+            texts = self._table.decoder.decode_flat(*rows, skip_special_tokens)
         else:
-            texts = self._decoder.decode_batch(rows, skip_special_tokens)
+            texts = self._table.decoder.decode_batch(rows, skip_special_tokens)
         return list(map(tidy, texts)) if self._spec.tidies_text else texts
 
     def decode_into(
@@ -938,7 +808,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         ('DESTINATION_TOO_SMALL', 1, b'hello')
         """
         finish = tidy if self._spec.tidies_text else str
-        return self._decoder.decode_into(ids, destination, skip_special_tokens, finish)
+        return self._table.decoder.decode_into(ids, destination, skip_special_tokens, finish)
 
     # These methods hand the tokenizer to other libraries.
 
@@ -958,7 +828,7 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
 
         return TransformersTokenizer(self)
 
-    def install(self, model: Model) -> Model:
+    def install(self, model: Embedder) -> Embedder:
         """Puts this tokenizer in a sentence-transformers model, in place of the model's own.
 
         The model keeps its own length limit, padding, special tokens and lowercasing.
@@ -975,3 +845,18 @@ class Tokenizer(Generic[AnySpec], metaclass=HintsAtOurNames):
         """
         self.as_transformers().install(model)
         return model
+
+
+def _kinds() -> list[type[Tokenizer[Any]]]:
+    """Returns the class for each kind of model."""
+    return [kind for kind in Tokenizer.__subclasses__() if kind._model_kind]
+
+
+def _kind_of(folder: Folder) -> type[Tokenizer[Any]]:
+    """Returns the class for the kind of model that a checkpoint holds."""
+    name = model_kind(folder)
+    for kind in _kinds():
+        has_files = any((folder.path / file).exists() for file in kind._model_files)
+        if name == kind._model_kind or (name is None and has_files):
+            return kind
+    folder.refuse("model", name)

@@ -53,18 +53,19 @@ vocabulary = lt.WordPieceVocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"])
 lt.BertTokenizer.create(vocabulary, device=device, matcher="triton")
 END
 
-files=(tests/test_{triton,routes,text,rows,added_tokens,single_text,inputs,models}.py
-    tests/test_{collate,stream,threads,memo}.py)
+files=(tests/text tests/batch/test_rows.py tests/models/test_{triton,wordpiece,memo}.py
+    tests/runtime/test_{routes,single_text}.py tests/integrations/test_{collate,stream}.py
+    tests/jit/test_threads.py)
 
 step() {
     case $1 in
     tests) python3 -m pytest "${workers[@]}" -k "not embeddings" "${files[@]}" ;;
-    hardware) python3 -m pytest tests/test_cuda.py ;; # One of these fills the GPU, so none shares it.
+    hardware) python3 -m pytest tests/runtime/test_cuda.py ;; # One of these fills the GPU, so none shares it.
     sanitizer) # Without torch's pool, each tensor is an allocation whose edges can be watched.
         local sanitizer=(timeout 200 compute-sanitizer --error-exitcode 1 --report-api-errors no)
         [[ $mode == run ]] || sanitizer=()
         PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" python3 -m pytest \
-            tests/test_{triton,routes,text,rows,inputs}.py \
+            tests/*/test_{triton,routes,text,rows,inputs}.py \
             -k "[triton and not (any_call or ids_and_offsets) or wordpiece-40000" ;;
     corpus) python3 scripts/check_corpus.py $corpus --matcher triton "${rows[@]}" \
         google-bert/bert-base-{uncased,multilingual-cased} ;;

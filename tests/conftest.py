@@ -8,7 +8,7 @@ if not torch.cuda.is_available():
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import PIECES, TRITON_DEVICE, small
+from support import PIECES, TRITON_DEVICE, running, small
 
 settings.register_profile(
     "quick",
@@ -30,7 +30,7 @@ MATCHERS_RUN = pytest.StashKey()
 @pytest.fixture(params=["cpu", "triton"])
 def where(request, monkeypatch):
     """Keywords that choose a matcher. The test fails unless that matcher, and it alone, ran."""
-    from lodestar_torch.batch import pipeline, probe
+    from lodestar_torch.runtime import pipeline
 
     ran = set()
 
@@ -43,27 +43,31 @@ def where(request, monkeypatch):
 
         monkeypatch.setattr(kernel, "run", watched)
 
-    def plan(scratch, *args, original=pipeline._encode):
+    def plan(self, scratch, *args, original=pipeline.Pipeline._encode):
         if scratch.device_ids is None:
             ran.add("cpu")
-        return original(scratch, *args)
+        return original(self, scratch, *args)
 
     if request.param == "triton":
         pytest.importorskip("triton")
-        from lodestar_torch.batch import triton_fill
-        from lodestar_torch.match import triton_kernels
+        from lodestar_torch.models.wordpiece import triton_kernels
+        from lodestar_torch.runtime import triton_fill
 
         # The probe runs both matchers, so it must be over before the watching starts.
-        assert probe.triton_failure(torch.empty(0, device=TRITON_DEVICE).device) is None
+        assert pipeline.triton_failure(torch.empty(0, device=TRITON_DEVICE).device) is None
         watch(triton_kernels.match_words, "match")
         watch(triton_kernels.gather_pieces, "gather")
         watch(triton_fill.fill_rows, "fill")
         expected, device = {"match", "gather", "fill"}, TRITON_DEVICE
     else:
         expected, device = {"cpu"}, "cpu"
-    monkeypatch.setattr(pipeline, "_encode", plan)
+    monkeypatch.setattr(pipeline.Pipeline, "_encode", plan)
     request.node.stash[MATCHERS_RUN] = ran, expected
     return {"matcher": request.param, "device": device}
+
+
+def pytest_runtest_setup(item):
+    running["test"] = item
 
 
 @pytest.hookimpl(wrapper=True)
@@ -79,7 +83,7 @@ def pytest_runtest_call(item):
 @pytest.fixture
 def cuda(monkeypatch):
     """Makes `device="cuda"` usable, lowers auto's threshold to 1,000 bytes, and forgets probes."""
-    from lodestar_torch.batch import route
+    from lodestar_torch.runtime import route
 
     if not torch.cuda.is_available():
         monkeypatch.setattr(route, "usable_cuda_device", lambda device: torch.device("cpu", 0))
@@ -93,10 +97,10 @@ def cuda(monkeypatch):
 @pytest.fixture
 def tiny_chunks(monkeypatch):
     """New tokenizers cut even a small batch into many chunks, for four threads."""
-    monkeypatch.setattr("lodestar_torch.batch.scratch.LARGEST_CHUNK", 50)
-    monkeypatch.setattr("lodestar_torch.batch.scratch.HELPERS_CAN_LOCATE", True)
+    monkeypatch.setattr("lodestar_torch.runtime.scratch.LARGEST_CHUNK", 50)
+    monkeypatch.setattr("lodestar_torch.runtime.scratch.HELPERS_CAN_LOCATE", True)
     monkeypatch.setattr("lodestar_torch._jit.threads.HANDING_OVER", 2)
-    monkeypatch.setattr("lodestar_torch.batch.scratch.perf_counter_ns", lambda: 0)  # no breaks
+    monkeypatch.setattr("lodestar_torch.runtime.scratch.perf_counter_ns", lambda: 0)  # no breaks
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
 
 
@@ -118,6 +122,6 @@ def tok(vocab_file):
 
 @pytest.fixture(params=["wordpiece", "unigram"])
 def either(request):
-    from test_sentencepiece import create, trained
+    from unigram import create, trained
 
     return small() if request.param == "wordpiece" else create(trained())

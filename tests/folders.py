@@ -5,7 +5,7 @@ import functools
 import json
 
 from sentencepiece import sentencepiece_model_pb2
-from test_sentencepiece import trained
+from unigram import trained
 
 import lodestar_torch as lt
 

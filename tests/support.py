@@ -71,12 +71,27 @@ def small(where=None, **options):
     )
 
 
-@functools.cache
+running = {}  # conftest.py keeps the current test here.
+
+
+def from_hub(function):
+    """Caches a function that needs the Hub, and fails any test that uses it without the mark."""
+    cached = functools.cache(function)
+
+    @functools.wraps(function)
+    def checked(*args, **kwargs):
+        assert not running or running["test"].get_closest_marker("hub"), "add @pytest.mark.hub"
+        return cached(*args, **kwargs)
+
+    return checked
+
+
+@from_hub
 def hub_folder(name, weights=False):
     """A model's files. Without the Hub or a cached copy the test is skipped, except in CI."""
     from huggingface_hub import snapshot_download
 
-    patterns = ["*.json", "vocab.txt", "*.model", *["model.safetensors"] * weights]
+    patterns = ["*.json", "*.txt", "*.model", *["model.safetensors"] * weights]
     try:
         return snapshot_download(
             name, allow_patterns=patterns, ignore_patterns=["onnx/*", "openvino/*", "coreml/*"]
@@ -87,14 +102,14 @@ def hub_folder(name, weights=False):
         pytest.skip(f"{name} is not available: {error}")
 
 
-@functools.cache
+@from_hub
 def pretrained(name, matcher="cpu", device="cpu"):
     import lodestar_torch as lt
 
-    return lt.BertTokenizer.from_pretrained(hub_folder(name), matcher=matcher, device=device)
+    return lt.Tokenizer.from_pretrained(hub_folder(name), matcher=matcher, device=device)
 
 
-@functools.cache
+@from_hub
 def pretrained_oracle(name):
     from transformers import AutoTokenizer
 

@@ -37,6 +37,7 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch):
     shutil.copy(Path(hub_folder(UNCASED), "vocab.txt"), tmp_path)
@@ -49,6 +50,7 @@ def test_page(page, tmp_path, monkeypatch):
             assert repr(eval(expression, names)) == value
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
 def test_docstrings(name):
     """The examples may use `lt`, and the `tok` that the package's own docstring makes."""
@@ -61,6 +63,7 @@ def test_docstrings(name):
     assert not failed
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook(path, tmp_path):
     import nbclient
@@ -88,6 +91,7 @@ def expected_ids():
     return {row: part.tolist() for row, part in enumerate(ids.split(bounds.diff().tolist()))}
 
 
+@pytest.mark.hub
 def test_torchrun_recipe(tmp_path):
     (tmp_path / "texts.txt").write_text("\n".join(TEXTS), encoding="utf-8")
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
@@ -109,6 +113,7 @@ def test_torchrun_recipe(tmp_path):
     assert found == expected_ids()
 
 
+@pytest.mark.hub
 def test_ray_recipe(tmp_path):
     import pandas as pd
 

@@ -10,10 +10,10 @@ import re
 
 import pytest
 from support import IDS, PIECES, hub_folder, small
-from test_sentencepiece import T5, XLM_R, create, trained
+from unigram import T5, XLM_R, create, trained
 
 import lodestar_torch as lt
-from lodestar_torch.tokenizers.transformers_names import OUR_NAMES
+from lodestar_torch.transformers_names import OUR_NAMES
 
 ROLES = ["unknown", "padding", "separator", "classification", "masking"]
 
@@ -78,11 +78,9 @@ def test_help_shows_each_class_its_own_loading_keywords(cls):
 def test_loading_with_the_wrong_class():
     with pytest.raises(TypeError, match="has no option 'options'"):
         lt.SentencePieceTokenizer.from_pretrained("nowhere", lt.BertOptions())
-    with pytest.raises(TypeError, match="load with BertTokenizer"):
-        lt.Tokenizer.from_pretrained("nowhere")
 
 
-@pytest.mark.parametrize("method", ["__call__", "encode_to_ids", "decode", "encode_ragged"])
+@pytest.mark.parametrize("method", ["encode_to_ids", "decode", "encode_ragged"])
 def test_errors_name_a_public_class(either, method):
     with pytest.raises(TypeError, match=rf"^Tokenizer\.{method}\(\) got an unexpected keyword"):
         getattr(either, method)("a", colour=1)
@@ -111,6 +109,7 @@ def test_special_tokens_of_a_bare_unigram_model():
     assert roles_of(create(trained())) == [("<unk>", 0), *[(None, None)] * 4]
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("name", [T5, XLM_R])
 def test_special_tokens_equal_transformers(name):
     from transformers import AutoTokenizer

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from .._jit.memory import Int32s, Int64s, Ints
+from .columns import ABSENT
+from .display import batch_html
 from .forks import safe_after_fork
-from .layout import ABSENT
 from .worker_ipc import received, to_send
 
 
@@ -155,9 +156,7 @@ class Batch(dict[str, Any]):
         return _rebuild, (names, planes, fields, vars(self) | {"_planes": None})
 
     def _repr_html_(self) -> str | None:
-        from ..integrations.display import batch_html
-
-        return batch_html(self)
+        return batch_html(self, self._maker)
 
     def _aligned(self) -> Alignment:
         if self.alignment is None:
@@ -249,6 +248,16 @@ class Batch(dict[str, Any]):
         return (
             f"Batch({', '.join(fields)}{''.join(f', on {device}' for device in sorted(devices))})"
         )
+
+
+def samples_of(batch: Batch) -> Int64s | None:
+    """Returns the sample that each window came from, on the CPU, or None if there are none."""
+    return batch._samples
+
+
+def set_maker(batch: Batch, key: int) -> None:
+    """Says which pipeline's tokens the notebook display should show for a batch."""
+    batch._maker = key
 
 
 def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:

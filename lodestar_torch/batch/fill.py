@@ -1,32 +1,17 @@
-"""Writes planned rows into the output, on the CPU."""
+"""Writes one column of some planned rows, on the CPU."""
 
-from .._jit.calls import address_of
-from .._jit.compile import entry, inline, kernel
-from .._jit.memory import Int32s, Int64s, Ints, Struct
+from .._jit.compile import inline, kernel
+from .._jit.memory import Int32s, Int64s, Ints
 from .._jit.runs import copy_run, fill_run
-from .._jit.spans import items, subspan
-from .._jit.threads import run_tasks
-from .chunks import Chunks, chunk_count
-from .layout import FIRST_TEXT, PADDING, PER_TOKEN, SECOND_TEXT, TEMPLATE, Layout, template_size
-from .plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SAMPLE, SECOND_COUNT, SECOND_START
+from .._jit.spans import subspan
+from .columns import FIRST_TEXT, PADDING, PER_TOKEN, POSITION, SECOND_TEXT, TEMPLATE
+from .layout import Layout
+from .plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SECOND_COUNT, SECOND_START
 
 RAGGED = -1  # As a width, this means no padding: each row starts where the last ends.
-IDS, OFFSETS, WORD_IDS = range(3)  # These say where a column's per-token values come from.
 
 # This many rows are padded and then written over, while they are in the L1 cache.
 _ROWS_AT_ONCE = 8
-
-
-class Filling(Struct):
-    """The arguments of `fill_columns`, for each thread to see."""
-
-    chunks: Chunks
-    values: int
-    first: int
-    count: int
-    out: Ints
-    width: int
-    bounds: Int64s
 
 
 @inline
@@ -46,7 +31,7 @@ def _write_template(column: Int32s, first: int, count: int, depth: int, out: Int
 
 
 @kernel
-def _fill_column(
+def fill_column(
     layout: Layout,
     rows: Int64s,
     column: Int32s,
@@ -68,6 +53,10 @@ def _fill_column(
             fill_run(out, at * depth, min(_ROWS_AT_ONCE, count - r) * width * depth, padding)
         to = (at + width - length if padded and pad_left else at) * depth
         at += width if padded else length
+        if first_value == POSITION:
+            for i in range(length):
+                out[to + i] = i
+            continue
         _write_template(column, 0, before, depth, out, to)
         to += before * depth
         _write_text(
@@ -94,71 +83,3 @@ def _fill_column(
             )
             to += second * depth
         _write_template(column, before + between, after, depth, out, to)
-
-
-@inline
-def _column_and_plane(filling: Filling, i: int) -> tuple[Int32s, Ints]:
-    layout, column = filling.chunks.layout, filling.first + i
-    cells, size = TEMPLATE + template_size(layout), len(filling.out) // filling.count
-    return (
-        subspan(layout.columns, column * cells, (column + 1) * cells),
-        subspan(filling.out, i * size, (i + 1) * size),
-    )
-
-
-@kernel
-def _fill_chunk(filling: Filling, index: int, worker: int) -> None:
-    layout, chunk, values = filling.chunks.layout, filling.chunks.each[index], filling.values
-    tokens, rows, width = chunk.tokens, items(chunk.plan.rows), filling.width
-    source = items(
-        tokens.ids if values == IDS else tokens.offsets if values == OFFSETS else tokens.word_ids
-    )
-    at = chunk.first_position if width == RAGGED else chunk.first_row * width
-    for i in range(filling.count):
-        column, plane = _column_and_plane(filling, i)
-        _fill_column(layout, rows, column, source, 1 + (values == OFFSETS), plane, at, width)
-
-
-@entry
-def fill_columns(
-    filling: Filling, values: int, first: int, count: int, out: Ints, width: int
-) -> None:
-    """Fills `count` of the layout's columns from `first` on, each in an equal part of `out`.
-
-    If `out` has more rows than were planned, the rest become padding.
-    """
-    chunks, filling.values, filling.first = filling.chunks, values, first
-    filling.count, filling.out, filling.width = count, out, width
-    run_tasks(chunks.pool, address_of(_fill_chunk), address_of(filling), 0, chunk_count(chunks))
-    filled = chunks.plan.count * width * (1 + (values == OFFSETS))
-    if width != RAGGED and count * filled < len(out):
-        for i in range(count):
-            column, plane = _column_and_plane(filling, i)
-            fill_run(plane, filled, len(plane) - filled, column[PADDING])
-
-
-@kernel
-def _fill_chunk_bounds(filling: Filling, index: int, worker: int) -> None:
-    chunk, template = filling.chunks.each[index], template_size(filling.chunks.layout)
-    rows, end = items(chunk.plan.rows), chunk.first_position
-    bounds = subspan(filling.bounds, chunk.first_row + 1, len(filling.bounds))
-    for r in range(chunk.plan.count):
-        end += template + rows[r * ROW_CELLS + FIRST_COUNT] + rows[r * ROW_CELLS + SECOND_COUNT]
-        bounds[r] = end
-
-
-@entry
-def fill_bounds(filling: Filling, bounds: Int64s) -> None:
-    """Writes where each row starts and ends when rows are not padded."""
-    chunks, filling.bounds, bounds[0] = filling.chunks, bounds, 0
-    task = address_of(_fill_chunk_bounds)
-    run_tasks(chunks.pool, task, address_of(filling), 0, chunk_count(chunks))
-
-
-@entry
-def fill_samples(chunks: Chunks, samples: Int64s) -> None:
-    """Writes the number of the sample that each row came from."""
-    for index in range(chunk_count(chunks)):
-        chunk = chunks.each[index]
-        for r in range(chunk.plan.count):
-            samples[chunk.first_row + r] = items(chunk.plan.rows)[r * ROW_CELLS + SAMPLE]

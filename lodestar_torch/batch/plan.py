@@ -9,7 +9,7 @@ import numpy as np
 from .._jit.compile import inline, kernel
 from .._jit.memory import Buffer, Struct
 from .._jit.spans import append, clear, items
-from ..match.tokens import Tokens
+from ..models.tokens import Tokens
 from .layout import LONGEST_FIRST, ONLY_FIRST, Layout, template_size
 
 FIRST_START, FIRST_COUNT, SECOND_START, SECOND_COUNT, SAMPLE, ROW_CELLS = range(6)

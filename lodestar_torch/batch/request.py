@@ -2,23 +2,21 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..models.base import IS_LEFT, Encoder, RowSettings
+from ..text.arguments import chosen, whole_number
 from ..text.inputs import Shape
 from ..text.read import NO_LIMIT
-from ..vocab.template import Template
-from .keywords import Keywords, Side, chosen, whole_number
-from .layout import LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND, Layout, describe_columns
-
-# These follow the caller's columns in every layout.
-_INNER_COLUMNS = ("offset_mapping", "word_ids", "sequence_ids", "codes")
+from .columns import SECOND_TEXT, inner_columns, output_columns
+from .keywords import Keywords, with_defaults
+from .layout import LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND, Layout
+from .plan import STRIDE_TOO_LARGE, TOO_SHORT, Plan
 
 _KEPT_REQUESTS = 256
-_SIDES = {"right": False, "left": True}
 _PADDINGS = {
     True: "longest",
     "longest": "longest",
@@ -37,29 +35,6 @@ _STRATEGIES = {
 _DTYPES = {torch.int64: np.dtype(np.int64), torch.int32: np.dtype(np.int32)}
 
 
-@dataclass(frozen=True)
-class RowSettings:
-    """What a checkpoint says about its model's rows."""
-
-    template: Template
-    padding_id: int
-    model_max_length: int | None = None
-    takes_token_type_ids: bool = True
-    padding_side: Side = "right"
-    truncation_side: Side = "right"
-    takes_attention_mask: bool = True
-
-    def __post_init__(self) -> None:
-        chosen("padding_side", self.padding_side, _SIDES)
-        chosen("truncation_side", self.truncation_side, _SIDES)
-        if self.model_max_length is not None:
-            whole_number("model_max_length", self.model_max_length, 1)
-
-    @property
-    def input_names(self) -> list[str]:
-        return ["input_ids", *["token_type_ids"] * self.takes_token_type_ids, "attention_mask"]
-
-
 class Request:
     """One set of keywords, checked and settled. It is kept, so a call spends nothing on them."""
 
@@ -75,37 +50,42 @@ class Request:
         tokens_per_char: int,
         id_count: int,
     ) -> None:
-        if getattr(keywords.return_tensors, "value", keywords.return_tensors) != "pt":
+        if getattr(keywords["return_tensors"], "value", keywords["return_tensors"]) != "pt":
             raise ValueError(
-                f"return_tensors={keywords.return_tensors!r} is not offered: "
+                f"return_tensors={keywords['return_tensors']!r} is not offered: "
                 "the call returns torch "
                 "tensors. For lists, use encode_to_ids() or as_transformers()"
             )
         texts_per_row, is_split = shape
         self.keywords, self.model_max_length = keywords, settings.model_max_length
-        self.dtype, self.numpy_dtype = keywords.dtype, chosen("dtype", keywords.dtype, _DTYPES)
-        self.max_positions = whole_number("max_positions", keywords.max_positions, 0)
-        self.overflow = bool(keywords.return_overflowing_tokens)
-        self.aligned = bool(keywords.return_offsets_mapping or keywords.is_split_into_words)
+        self.dtype, self.numpy_dtype = (
+            keywords["dtype"],
+            chosen("dtype", keywords["dtype"], _DTYPES),
+        )
+        self.max_positions = whole_number("max_positions", keywords["max_positions"], 0)
+        self.overflow = bool(keywords["return_overflowing_tokens"])
+        self.aligned = bool(keywords["return_offsets_mapping"] or keywords["is_split_into_words"])
         frame = settings.template.pair if texts_per_row == 2 else settings.template.single
-        frame = frame if keywords.add_special_tokens else frame.bare()
+        frame = frame if keywords["add_special_tokens"] else frame.bare()
 
-        padding = chosen("padding", keywords.padding, _PADDINGS)
+        padding = chosen("padding", keywords["padding"], _PADDINGS)
         truncation = (
-            keywords.max_length is not None if keywords.truncation is None else keywords.truncation
+            keywords["max_length"] is not None
+            if keywords["truncation"] is None
+            else keywords["truncation"]
         )
         strategy = chosen("truncation", truncation, _STRATEGIES)
         max_length = self._max_length(needed=strategy is not None or padding == "max_length")
         self.pads = padding is not None
         self.least_width = max_length if padding == "max_length" else 0
-        multiple = 1 if keywords.pad_to_multiple_of is None else keywords.pad_to_multiple_of
+        multiple = 1 if keywords["pad_to_multiple_of"] is None else keywords["pad_to_multiple_of"]
         self.multiple = whole_number("pad_to_multiple_of", multiple, 1) if self.pads else 1
         # A width up to this needs no warning: the model takes it, or the caller asked for it.
         self.usual_width = (
             max_length if strategy is not None else settings.model_max_length or NO_LIMIT
         )
 
-        budget, stride = NO_LIMIT, whole_number("stride", keywords.stride, 0)
+        budget, stride = NO_LIMIT, whole_number("stride", keywords["stride"], 0)
         if strategy is not None:
             budget = max_length - len(frame.slots)
             if budget < 0:
@@ -119,7 +99,7 @@ class Request:
                     f"which is {budget} tokens at max_length={max_length}"
                 )
         cut_left = chosen(
-            "truncation_side", keywords.truncation_side or settings.truncation_side, _SIDES
+            "truncation_side", keywords["truncation_side"] or settings.truncation_side, IS_LEFT
         )
         # Word ids count from the start of the text, so aligning them means reading all of it. A
         # limit applies to one string, so it would hide which of two lists of words is the longer.
@@ -127,21 +107,20 @@ class Request:
         # Of two texts that are both cut, the longer keeps the odd token, so they must be compared.
         compares = texts_per_row == 2 and strategy == LONGEST_FIRST and budget % 2
 
-        with_types, with_mask = keywords.return_token_type_ids, keywords.return_attention_mask
-        wanted = {
-            "input_ids": True,
-            "attention_mask": settings.takes_attention_mask if with_mask is None else with_mask,
-            "token_type_ids": settings.takes_token_type_ids if with_types is None else with_types,
-            "special_tokens_mask": keywords.return_special_tokens_mask,
+        # A keyword that is None, or that does not exist, leaves the choice to the checkpoint.
+        outputs = {
+            name: column
+            for name, column in output_columns(frame, settings.padding_id).items()
+            if (wanted := keywords.get(f"return_{name}"))
+            or (wanted is None and name in ("input_ids", *settings.input_names))
         }
-        self.names = [name for name, is_wanted in wanted.items() if is_wanted]
-        all_first = texts_per_row == 1 and not any(slot.type_id for slot in frame.slots)
-        self.ends_in_zeros = (
-            self.names[-1] == "token_type_ids" and all_first and not frame.first_type
+        self.names = list(outputs)
+        inner = inner_columns(frame, id_count, texts_per_row)
+        self.columns = tuple(column.cells for column in (*outputs.values(), *inner))
+        last = self.columns[len(outputs) - 1]
+        self.ends_in_zeros = texts_per_row == 1 and not any(
+            last[:SECOND_TEXT] + last[SECOND_TEXT + 1 :]
         )
-        names = [*self.names, *_INNER_COLUMNS]
-        columns = describe_columns(names, frame, settings.padding_id, id_count, texts_per_row)
-        self.columns = tuple(map(tuple, columns))
         self.layout = Layout(
             texts_per_row=texts_per_row,
             is_split=is_split,
@@ -154,16 +133,18 @@ class Request:
             overflow=self.overflow,
             stride=stride,
             most_positions=self.max_positions,
-            pad_left=chosen("padding_side", keywords.padding_side or settings.padding_side, _SIDES),
+            pad_left=chosen(
+                "padding_side", keywords["padding_side"] or settings.padding_side, IS_LEFT
+            ),
             before=len(frame.before),
             between=len(frame.between),
             after=len(frame.after),
-            columns=columns,
+            columns=self.columns,
         )
 
     def _max_length(self, *, needed: bool) -> int:
-        if self.keywords.max_length is not None:
-            return whole_number("max_length", self.keywords.max_length, 0)
+        if self.keywords["max_length"] is not None:
+            return whole_number("max_length", self.keywords["max_length"], 0)
         if needed and self.model_max_length is None:
             raise ValueError(
                 "this tokenizer does not know its model's limit, "
@@ -171,16 +152,40 @@ class Request:
             )
         return self.model_max_length or 0
 
+    def refusal(self, plan: Plan, row: int) -> ValueError:
+        """Makes the error for a plan that failed at `row`."""
+        if plan.outcome == TOO_SHORT:
+            return ValueError(
+                f"row {row}: the text that truncation={self.keywords['truncation']!r} may cut is "
+                f"too short to bring the row down to {self.usual_width} tokens; raise max_length, "
+                "or use truncation='longest_first'"
+            )
+        if plan.outcome == STRIDE_TOO_LARGE:
+            return ValueError(
+                f"row {row}: stride={self.keywords['stride']} must be below the window, "
+                f"which is {plan.window} tokens here"
+            )
+        return self.too_many_positions(plan.count, plan.longest, row)
 
-def request_maker(
-    settings: RowSettings, tokens_per_char: int, id_count: int
-) -> Callable[..., Request]:
-    """Returns a cached function from a shape and the arguments of `Keywords` to a request."""
+    def too_many_positions(self, rows: int, width: int, longest_row: int | None) -> ValueError:
+        cause = "" if longest_row is None else f" The longest is row {longest_row}."
+        return ValueError(
+            f"{rows:,} rows of {width:,} tokens are more than "
+            f"max_positions={self.max_positions:,}.{cause} Cut the rows with max_length, "
+            "take fewer at a time with stream(), or raise max_positions"
+        )
+
+
+def request_maker(settings: RowSettings, encoder: Encoder) -> Callable[..., Request]:
+    """Returns a cached function from a shape and any of the call's keywords to a request."""
+
+    # The cache is in a reference cycle, so it must not keep the encoder and its memo alive.
+    sizes = encoder.most_tokens_per_char, encoder.id_count
 
     @functools.lru_cache(_KEPT_REQUESTS)
-    def request(shape: Shape, *keywords: Any, **named: Any) -> Request:
-        made = Request(settings, Keywords(*keywords, **named), shape, tokens_per_char, id_count)
-        if any(map(torch.is_tensor, made.keywords)):
+    def request(shape: Shape, /, **keywords: Any) -> Request:
+        made = Request(settings, with_defaults(keywords), shape, *sizes)
+        if any(map(torch.is_tensor, keywords.values())):
             made.forget = request.cache_clear
         return made
 

@@ -1,1 +1,1 @@
-"""Hugging Face's files to one resolved description, and back."""
+"""Reads Hugging Face's files into one resolved description, and writes them back."""

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..vocab.template import Template
 from .folder import Folder
+from .template import Template
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +13,7 @@ class TokenizerClass:
     """The habits of one class.
 
     Attributes:
-        model: The type of model that it holds; None for any.
+        model: The type of model that it holds, or None if it holds any.
         model_file: Where it looks for the model if there is no tokenizer.json.
         roles: The special tokens that it names unless the config does.
         frame: Makes its template from the ids of `frame_roles`. None keeps tokenizer.json's.
@@ -40,7 +40,7 @@ class TokenizerClass:
     reads_prefix_space: bool = False
 
     def template(self, role_ids: Mapping[str, int]) -> Template | None:
-        """The class's own template; None if it has none, or a token for it is missing."""
+        """Returns the class's own template, or None if it has none or lacks a token for it."""
         if self.frame is None or not role_ids.keys() >= set(self.frame_roles):
             return None
         return self.frame(*(role_ids[role] for role in self.frame_roles))
@@ -141,7 +141,7 @@ CLASS_OF_MODEL = {
 def class_of(
     folder: Folder, config: Mapping[str, Any], model_config: Mapping[str, Any]
 ) -> TokenizerClass:
-    """The class that `AutoTokenizer` picks, from tokenizer_config.json and config.json."""
+    """Returns the class that `AutoTokenizer` picks, from tokenizer_config.json and config.json."""
     model_type = model_config.get("model_type")
     is_generic = model_type in ALWAYS_GENERIC.split()
     is_generic |= folder.name.lower().startswith(_GENERIC_NAMES)

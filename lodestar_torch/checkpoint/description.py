@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..vocab.added import AddedToken
-from ..vocab.template import Template
+from ..text.added import AddedToken
 from .classes import BERT, GENERIC, class_of
 from .folder import CONFIG_FILE, Folder
 from .processors import read_template
+from .template import Template
 from .tokens import (
     CUSTOM_ROLES,
     EXTRAS,
@@ -31,7 +31,7 @@ PADDING_ID_KEY = "padding_id"  # It is saved for a tokenizer that pads, but name
 
 _NO_LIMIT = 10**12  # transformers writes 1e30 where it knows no limit.
 _CLASS_FOR_MODEL = {"Unigram": "SentencePieceTokenizer", "WordPiece": "BertTokenizer"}
-# Settings that call for a word segmenter, or for code or files that are not read here, each with
+# These settings call for a word segmenter, or for code or files that are not read here. Each has
 # the values that ask for nothing. None never asks for anything.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "word_tokenizer_type": ("basic",),
@@ -43,7 +43,7 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("fast_tokenizer_files", "init_inputs"), ([],)),
     **dict.fromkeys(("vocab", "merges", "gguf_file", "post_processor", "tokenizer_object"), ()),
 }
-# Settings that a save writes anew, or that only say where the files once lay.
+# A save writes these settings anew, or they only say where the files once lay.
 _NOT_CARRIED = {
     *(*ROLES, EXTRAS, OLD_EXTRAS, CUSTOM_ROLES, LISTED, PADDING_ID_KEY),
     *("tokenizer_class", "model_input_names", "model_max_length", "max_len"),
@@ -79,7 +79,7 @@ def reading(folder: Folder) -> Iterator[None]:
 
 
 def carried_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that go into the next save as they are."""
+    """Returns the settings that go into the next save as they are."""
     return {key: value for key, value in settings.items() if key not in _NOT_CARRIED}
 
 
@@ -91,7 +91,7 @@ class Checkpoint:
         roles: Special tokens that the caller names, which win over the files.
 
     Attributes:
-        model: tokenizer.json's model; empty without that file.
+        model: tokenizer.json's model, which is empty without that file.
         settings: The config, merged with the files that override it.
         rebuilds: The class makes the text stage, so tokenizer.json does not decide it alone.
     """
@@ -139,7 +139,7 @@ class Checkpoint:
         return tuple(names)
 
     def side(self, what: str) -> Any:
-        """The side of "padding" or of "truncation"."""
+        """Returns the side of "padding" or of "truncation"."""
         direction = (self.folder.pipeline.get(what) or {}).get("direction", "right")
         return self.settings.get(f"{what}_side", direction.lower())
 
@@ -156,7 +156,7 @@ class Checkpoint:
 
     @property
     def sentinels(self) -> list[str]:
-        """T5's `<extra_id_0>` and so on; empty for any other class."""
+        """T5's `<extra_id_0>` and so on. Any other class has none."""
         count = self.settings.get("extra_ids", 100) if self.tokenizer_class.has_sentinels else 0
         self.folder.limits.check("max_vocabulary_size", count, f"{self.folder.name}: extra_ids")
         return [f"<extra_id_{i}>" for i in range(count)]
@@ -191,7 +191,7 @@ class Checkpoint:
         return entries if has_sentinels else entries + self.sentinels
 
     def lists(self, content: str) -> bool:
-        """Whether the files record this as an added token."""
+        """Tells whether the files record this as an added token."""
         built_in = self.folder.pipeline.get("added_tokens", [])
         return content in map(content_of, [*built_in, *(entry for _, entry in self._recorded)])
 
@@ -240,7 +240,7 @@ class Checkpoint:
         )
 
     def template(self, tokens: SpecialTokens) -> Template:
-        """The class's template, or for the generic class, tokenizer.json's."""
+        """Returns the class's template, or for the generic class, tokenizer.json's."""
         in_file, known = read_template(self.folder), self.tokenizer_class
         if known.frame is None:
             return in_file
@@ -249,13 +249,21 @@ class Checkpoint:
         )
 
 
+def model_kind(folder: Folder) -> str | None:
+    """Returns the kind of model that a checkpoint holds, or None if only its files' names tell."""
+    if not folder.pipeline:
+        return class_of(folder, folder.json(CONFIG_FILE), folder.json("config.json")).model
+    model = folder.pipeline["model"]
+    implied = "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
+    return model.get("type") or implied
+
+
 def _model_section(folder: Folder, expected: str) -> dict[str, Any]:
     if not folder.pipeline:
         return {}
     model = folder.pipeline["model"]
-    implied = "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
-    if (kind := model.get("type") or implied) != expected:
-        other = _CLASS_FOR_MODEL.get(kind)
+    if (kind := model_kind(folder)) != expected:
+        other = _CLASS_FOR_MODEL.get(kind or "")
         folder.refuse("model", kind, f" by this class; use {other}" if other else "")
     if not model["vocab"]:
         raise ValueError(f"{folder.name}: the vocabulary is empty")

@@ -2,11 +2,12 @@
 
 import io
 import os
+import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn, TypedDict
 
-from ..vocab.files import LoadLimits, parse_json, read_bytes, read_text
+from .files import LoadLimits, parse_json, read_bytes, read_text
 
 PIPELINE_FILE, CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
 CHAT_TEMPLATE_FILE, CHAT_TEMPLATE_FILES = "chat_template.jinja", "additional_chat_templates/*.jinja"
@@ -29,22 +30,25 @@ class HubOptions(TypedDict):
     local_files_only: bool
 
 
-def _download(name: str, model_files: tuple[str, ...], hub: HubOptions) -> Path:
+def _download(name: str, subfolder: str, model_files: tuple[str, ...], hub: HubOptions) -> Path:
     from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
     from huggingface_hub.utils.tqdm import tqdm
 
     class Quiet(tqdm):
-        monitor_interval = 0  # Else tqdm leaves a thread running.
+        monitor_interval = 0  # Otherwise tqdm leaves a thread running.
 
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             kwargs["disable"] = True
             super().__init__(*args, **kwargs)
 
     def fetch(*files: str) -> Path:
-        return Path(snapshot_download(name, allow_patterns=list(files), tqdm_class=Quiet, **hub))
+        patterns = [posixpath.join(subfolder, file) for file in files]
+        return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=Quiet, **hub))
 
     def is_cached(file: str) -> bool:
-        path = try_to_load_from_cache(name, file, hub["cache_dir"], hub["revision"])
+        path = try_to_load_from_cache(
+            name, posixpath.join(subfolder, file), hub["cache_dir"], hub["revision"]
+        )
         return isinstance(path, str)
 
     try:
@@ -77,6 +81,7 @@ class Folder:
         model_files: tuple[str, ...],
         limits: LoadLimits,
         hub: HubOptions,
+        subfolder: str = "",
     ) -> None:
         self.name, self.limits, path = os.fspath(name), limits, Path(name).expanduser()
         self.path, main_file = path, PIPELINE_FILE
@@ -87,14 +92,16 @@ class Folder:
         elif not path.is_dir():
             if not isinstance(name, str):
                 raise FileNotFoundError(f"there is no folder {self.name!r}")
-            self.path = _download(self.name, model_files, hub)
+            self.path = _download(self.name, subfolder, model_files, hub)
+        if subfolder:
+            self.name, self.path = posixpath.join(self.name, subfolder), self.path / subfolder
         self.first_of((main_file, *model_files))
         self.pipeline = self.json(main_file)
         if not self.pipeline and (self.path / main_file).exists():
             raise ValueError(f"{self.path / main_file} is empty")
 
     def first_of(self, files: Iterable[str]) -> Path:
-        """The first of these files that exists."""
+        """Returns the first of these files that exists."""
         names = list(dict.fromkeys(files))
         for file in names:
             if (self.path / file).exists():
@@ -102,12 +109,12 @@ class Folder:
         raise FileNotFoundError(f"{self.name} has none of {', '.join(names)}")
 
     def json(self, file: str) -> dict[str, Any]:
-        """The object in a JSON file; empty if there is no such file."""
+        """Returns the object in a JSON file, which is empty if there is no such file."""
         path = self.path / file
         return parse_json(read_text(path, self.limits), str(path)) if path.exists() else {}
 
     def chat_templates(self) -> dict[str, str]:
-        """Those that have files of their own, by name."""
+        """Returns the chat templates that have files of their own, by name."""
         paths = {path.stem: path for path in sorted(self.path.glob(CHAT_TEMPLATE_FILES))}
         if (self.path / CHAT_TEMPLATE_FILE).exists():
             paths = {"default": self.path / CHAT_TEMPLATE_FILE} | paths

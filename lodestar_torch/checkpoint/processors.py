@@ -1,16 +1,16 @@
-"""tokenizer.json's post-processor to a `Template`, and back."""
+"""Reads tokenizer.json's post-processor as a `Template`, and writes it back."""
 
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
-from ..vocab.template import Frame, Slot, Template
-from ..vocab.trie import MOST_IDS
+from ..text.trie import MOST_IDS
 from .folder import Folder
+from .template import Frame, Slot, Template
 
 
 def read_template(folder: Folder) -> Template:
-    """The template in tokenizer.json; an empty one if it has none."""
+    """Returns the template in tokenizer.json, or an empty one if it has none."""
     processor = folder.pipeline.get("post_processor")
     if processor is None:
         return Template()
@@ -55,7 +55,7 @@ def _frame(folder: Folder, processor: dict[str, Any], shape: str, expected: str)
 
 
 def template_json(template: Template, tokens: Mapping[int, str]) -> dict[str, Any]:
-    """The post-processor for a template. `tokens` are by id."""
+    """Returns the post-processor for a template, given the tokens by id."""
     if template.trims_offsets:
         [start], [end] = template.single.before, template.single.after
         ends = {"cls": [tokens[start.id], start.id], "sep": [tokens[end.id], end.id]}

@@ -29,7 +29,7 @@ def write_checkpoint(
 
 
 def _replace_files(folder: Path, files: Mapping[Path, bytes | None]) -> None:
-    """All are written aside before any is moved into place. None removes an outdated file."""
+    """Writes every file aside before it moves any into place. A content of None removes one."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as temporary:
         aside = {path: Path(temporary, str(number)) for number, path in enumerate(files)}

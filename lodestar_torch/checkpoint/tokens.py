@@ -6,7 +6,7 @@ A token is an *entry* until its flags are settled: a plain string, or an object 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..vocab.added import FLAGS, AddedToken, with_added
+from ..text.added import FLAGS, AddedToken, with_added
 from .folder import Folder
 
 Entry = str | dict[str, Any]
@@ -32,7 +32,7 @@ def _token(entry: Entry, **flags: bool) -> AddedToken:
 
 
 def _special(value: Any) -> Any:
-    """Every object in special_tokens_map.json is a special token."""
+    """Marks an object from special_tokens_map.json, where every one is a special token."""
     return value | {"__type": _FROM_MAP, "special": True} if isinstance(value, dict) else value
 
 
@@ -42,7 +42,7 @@ def _is_custom_role(key: str, value: Any) -> bool:
 
 
 def merged_settings(folder: Folder, config: Mapping[str, Any]) -> dict[str, Any]:
-    """tokenizer_config.json, and over it special_tokens_map.json where that counts.
+    """Returns tokenizer_config.json, overridden by special_tokens_map.json where that counts.
 
     The tokens that are named by other keys than `ROLES` are gathered under `CUSTOM_ROLES`.
     """
@@ -76,7 +76,7 @@ def merged_settings(folder: Folder, config: Mapping[str, Any]) -> dict[str, Any]
 
 
 def recorded_entries(folder: Folder, settings: Mapping[str, Any]) -> list[tuple[int, Entry]]:
-    """The added tokens that the files record, with their ids. A later one wins an id."""
+    """Returns the added tokens that the files record, with their ids. A later one wins an id."""
     if LISTED in settings:
         return [(int(i), entry) for i, entry in settings[LISTED].items()]
     # At this point transformers has not yet read the objects in the config.
@@ -102,7 +102,7 @@ def number_tokens(
     roles: Sequence[Entry],
     extras: Sequence[Entry],
 ) -> dict[int, AddedToken]:
-    """The added tokens by id. `built_in` come with a tokenizer.json that is followed as it stands.
+    """Gives ids to the added tokens. `built_in` are those of a tokenizer.json that is followed.
 
     transformers keeps only the order of the recorded ids. It numbers new tokens from the `count`
     of pieces, so after a repeated line in vocab.txt, the first of them shares the last piece's id.

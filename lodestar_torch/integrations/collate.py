@@ -1,10 +1,11 @@
 """The tokenizer as a DataLoader's collate function."""
 
+import functools
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -12,20 +13,22 @@ from numpy.typing import NDArray
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from .._jit.memory import Int64s
-from ..batch import output
-from ..batch.batch import Batch, map_tensors
-from ..batch.devices import Device, in_loader_worker, upload
+from ..batch.batch import Alignment, Batch, map_tensors, samples_of, set_maker
 from ..batch.forks import safe_after_fork
-from ..batch.keywords import keywords_from
-from ..batch.pipeline import ON_CPU, match_packed_words, pack_words
+from ..batch.keywords import frozen
 from ..batch.request import Request
 from ..batch.worker_ipc import received, to_send
+from ..runtime import output
+from ..runtime.devices import Device, in_loader_worker, upload
+from ..runtime.route import ON_CPU
 from ..text.inputs import PAIRS, SINGLES, Inputs, gather
 from ..text.words_buffer import WordsBuffer
 from ..tokenizer import Tokenizer
 from .samples import SampleKeys, read_samples
 
 IGNORED_LABEL = -100  # Torch's cross-entropy skips positions with this label.
+
+_in_one_storage = functools.partial(output.padded, one_storage=True)
 
 
 @dataclass(frozen=True)
@@ -94,27 +97,25 @@ class Collator:
             raise TypeError(
                 f"Collator takes a lodestar_torch tokenizer, not {type(tokenizer).__name__}"
             )
-        self.tokenizer, self._keywords, self._maker = (
-            tokenizer,
-            keywords_from(keywords),
-            tokenizer._key,
-        )
+        self.tokenizer, self._keywords = tokenizer, frozen(keywords)
+        # A spawned worker's copy of the tokenizer has another key, so this one goes with it.
+        self._maker = tokenizer.pipeline.key
         self._keys = SampleKeys(text_key, text_pair_key, label_key)
         self._label_all_pieces, self._split, self._device = label_all_pieces, split, device
-        self._packs = split and hasattr(tokenizer._encoder, "stage")
+        self._packs = split and tokenizer.pipeline.packs_words
         self._load_kernels()
 
     def _load_kernels(self) -> None:
         """Checks the keywords, and loads the kernels now so that no worker compiles any."""
-        tok, inputs = self.tokenizer, gather([[""]], None, True)
-        tok._request(SINGLES if self._keys.text_pair is None else PAIRS, *self._keywords)
-        request = tok._request(
+        pipeline, inputs = self.tokenizer.pipeline, gather([[""]], None, True)
+        pipeline.request(SINGLES if self._keys.text_pair is None else PAIRS, **self._keywords)
+        request = pipeline.request(
             inputs.shape, is_split_into_words=True, return_overflowing_tokens=True
         )
         if self._packs:
-            pack_words(tok._encoder, inputs, request)
+            pipeline.pack_words(inputs, request)
         else:
-            tok._batch(inputs, request, ON_CPU)
+            pipeline.run(inputs, request, ON_CPU, output.padded)
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         """Tokenizes one batch of samples, and collates their other fields.
@@ -131,7 +132,8 @@ class Collator:
             ValueError: Words and their labels differ in number, a field has the name of one of the
                 tokenizer's outputs, or the tokenizer's call refuses the rows.
         """
-        inputs, columns = read_samples(samples, self._keys, self._keywords.is_split_into_words)
+        must_be_words = self._keywords.get("is_split_into_words", False)
+        inputs, columns = read_samples(samples, self._keys, must_be_words)
         fields, word_labels = {}, None
         if inputs.word_bounds is not None and any(map(_is_sequence, columns.get("labels", ()))):
             word_counts = np.diff(inputs.word_bounds)[:: inputs.shape.texts_per_row]
@@ -140,14 +142,15 @@ class Collator:
             with safe_after_fork():
                 fields = {name: _collate(name, values) for name, values in columns.items()}
 
-        tok, request, in_worker = self.tokenizer, self._request_for(inputs), in_loader_worker()
+        pipeline, request = self.tokenizer.pipeline, self._request_for(inputs)
         if self._packs:
-            words = pack_words(tok._encoder, inputs, request)
+            words = pipeline.pack_words(inputs, request)
             return PackedBatch(words, inputs.without_strings(), fields, word_labels, self._maker)
-        on_cpu = self._device is None or self._split or in_worker
-        batch = tok._batch(
-            inputs, request, ON_CPU if on_cpu else tok._route(self._device), one_storage=in_worker
-        )
+        if in_loader_worker():
+            batch = pipeline.run(inputs, request, ON_CPU, _in_one_storage)
+        else:
+            route = ON_CPU if self._device is None or self._split else pipeline.route(self._device)
+            batch = pipeline.run(inputs, request, route, output.padded)
         return self._with_fields(batch, fields, word_labels)
 
     def finish(self, packed: PackedBatch | Batch) -> Batch:
@@ -167,28 +170,26 @@ class Collator:
         >>> collate.finish(collate(["Hi"])).input_ids.tolist()
         [[101, 7632, 102]]
         """
-        tok, route = self.tokenizer, self.tokenizer._route(self._device)
+        pipeline = self.tokenizer.pipeline
+        route = pipeline.route(self._device)
         if isinstance(packed, Batch):  # For a Unigram model, the worker made the whole batch.
             return packed.to(route.device, non_blocking=route.device.type == "cuda")
         if packed.maker != self._maker:
             raise ValueError(
                 "this batch was packed for another tokenizer; finish it with its own Collator"
             )
-        scratch = match_packed_words(
-            tok._encoder, packed.words, packed.inputs, self._request_for(packed.inputs), route
-        )
-        return self._with_fields(
-            output.padded(scratch, route.device), packed.fields, packed.word_labels
-        )
+        request = self._request_for(packed.inputs)
+        batch = pipeline.run_packed(packed.words, packed.inputs, request, route, output.padded)
+        return self._with_fields(batch, packed.fields, packed.word_labels)
 
     def _request_for(self, inputs: Inputs) -> Request:
         keywords = self._keywords
         if inputs.word_bounds is not None:
-            keywords = keywords._replace(is_split_into_words=True)
-        return self.tokenizer._request(inputs.shape, *keywords)
+            keywords = keywords | {"is_split_into_words": True}
+        return self.tokenizer.pipeline.request(inputs.shape, **keywords)
 
     def _with_fields(self, batch: Batch, fields: dict[str, Any], word_labels: Any) -> Batch:
-        device, samples = batch["input_ids"].device, batch._samples
+        device, samples = batch["input_ids"].device, samples_of(batch)
         if samples is not None:
             with safe_after_fork():
                 fields = {name: _repeated(value, samples) for name, value in fields.items()}
@@ -200,11 +201,15 @@ class Collator:
                     f"the samples have a field {name!r}, which the tokenizer also makes; remove it"
                 )
             batch[name] = map_tensors(lambda tensor: upload(tensor, device), value)
-        vars(batch)["_maker"] = self._maker
+        if self._maker != self.tokenizer.pipeline.key:
+            set_maker(batch, self._maker)
         return batch
 
     def _piece_labels(self, batch: Batch, word_labels: Any, samples: Int64s | None) -> torch.Tensor:
-        (labels, firsts), (_, word_ids, sequence_ids) = word_labels, batch._aligned()
+        (labels, firsts), (_, word_ids, sequence_ids) = (
+            word_labels,
+            cast(Alignment, batch.alignment),
+        )
         labelled = sequence_ids == 0
         if not self._label_all_pieces:
             labelled[:, 1:] &= word_ids[:, 1:] != word_ids[:, :-1]

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._jit.lazy import lazy
-from ..batch import output
+from ..batch.columns import ABSENT
 from ..batch.keywords import Keywords
-from ..batch.layout import ABSENT
-from ..batch.lists import flat_columns
-from ..batch.pipeline import encode
+from ..runtime import output
+from ..runtime.lists import flat_columns
+from ..runtime.pipeline import Pipeline
+from ..runtime.scratch import CallScratch
 from ..text.inputs import Inputs
-from ..tokenizer import Tokenizer
 
 Span = tuple[int, int]
 
@@ -98,26 +98,24 @@ class LazyEncodings(Sequence[RowEncoding]):
         return list, (list(self),)
 
 
-def unigram_unknown_id(tok: Tokenizer[Any]) -> int | None:
+def unigram_unknown_id(pipeline: Pipeline) -> int | None:
     """The id whose token transformers gives as the text that it stands for; None for WordPiece."""
-    return getattr(tok._spec.vocabulary, "unk_id", None)
+    return getattr(pipeline.spec.model.vocabulary, "unk_id", None)
 
 
 def row_encodings(
-    tok: Tokenizer[Any], inputs: Inputs, keywords: Keywords
+    pipeline: Pipeline, inputs: Inputs, keywords: Keywords
 ) -> Callable[[int], RowEncoding]:
-    keywords = keywords._replace(
-        return_offsets_mapping=True,
-        return_special_tokens_mask=True,
-        return_token_type_ids=True,
-        return_attention_mask=True,
+    wanted = "offsets_mapping", "special_tokens_mask", "token_type_ids", "attention_mask"
+    request = pipeline.request(
+        inputs.shape, **{**keywords, **{f"return_{n}": True for n in wanted}}
     )
-    scratch = encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
-    samples = (
-        output.row_samples(scratch) if keywords.return_overflowing_tokens else range(scratch.rows)
-    )
-    columns, bounds, alignment = flat_columns(scratch)
-    unknown_id = unigram_unknown_id(tok)
+
+    def finish(scratch: CallScratch) -> Any:
+        return output.row_samples(scratch), flat_columns(scratch)
+
+    samples, (columns, bounds, alignment) = pipeline.run(inputs, request, None, finish)
+    unknown_id = unigram_unknown_id(pipeline)
 
     def source(row: int, sequence: int, word: int) -> str:
         text = samples[row] * inputs.shape.texts_per_row + sequence
@@ -126,15 +124,17 @@ def row_encodings(
 
     def encoding(row: int) -> RowEncoding:
         span = slice(bounds[row], bounds[row + 1])
-        ids, mask, types, special = columns[:, span].tolist()
+        ids, mask, types, special = columns[:4, span].tolist()
         offsets, *numbers = (column[span].tolist() for column in alignment or ())
         word_ids, sequence_ids = (
             [None if i == ABSENT else i for i in column] for column in numbers
         )
-        tokens = [tok._spelled_tokens[i] for i in ids]
+        tokens = [pipeline.table.spelled_tokens[i] for i in ids]
         for i, (sequence, word) in enumerate(zip(sequence_ids, word_ids, strict=True)):
             if ids[i] == unknown_id and sequence is not None and word is not None:
-                tokens[i] = tok._encoder.normalize(source(row, sequence, word)[slice(*offsets[i])])
+                tokens[i] = pipeline.encoder.normalize(
+                    source(row, sequence, word)[slice(*offsets[i])]
+                )
         return RowEncoding(
             ids,
             tokens,

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from transformers.tokenization_utils_base import PreTrainedTokenizerBase
 
 from ..text.rules import BertNormalization
-from ..tokenizer import Tokenizer
 
 if TYPE_CHECKING:
+    from ..tokenizer import Tokenizer
     from .transformers import TransformersTokenizer
 
 # These live in the model's tokenizer, though they are the model's, as all-MiniLM's limit of 256 is.
@@ -61,14 +61,14 @@ def _probes(vocabulary: dict[str, int], added: Iterable[str]) -> Iterator[str]:
         yield f"{token} a{token}b  {token}  {token.lower()} {token.upper()}"
 
 
-def _lowercasing(tok: Tokenizer[Any]) -> Tokenizer[Any]:
+def _lowercasing(tok: "Tokenizer[Any]") -> "Tokenizer[Any]":
     """The tokenizer with lowercasing and no other change, if its normalizer can do that."""
-    spec, steps = tok._spec, tok._spec.normalization
-    if not isinstance(steps, BertNormalization) or steps.lowercase:
+    pipeline, model = tok.pipeline, tok.pipeline.spec.model
+    if not isinstance(steps := model.normalization, BertNormalization) or steps.lowercase:
         return tok
-    options = replace(spec.options, lower_case_before_tokenization=True)
-    spec = replace(spec, normalization=replace(steps, lowercase=True), options=options)
-    return type(tok)(spec, tok._device_given, tok._matcher)
+    options = replace(model.options, lower_case_before_tokenization=True)
+    model = replace(model, normalization=replace(steps, lowercase=True), options=options)
+    return type(tok)(replace(pipeline.spec, model=model), pipeline.device_given, pipeline.matcher)
 
 
 def _word_limit(tokenizer: PreTrainedTokenizerBase) -> int | None:

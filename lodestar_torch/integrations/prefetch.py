@@ -10,13 +10,16 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 
 _END = object()
-_STOP_WAIT = 1.0  # seconds; a thread stuck inside the iterator ends when that returns
+_STOP_WAIT = 1.0  # After this many seconds, a thread that is stuck in the iterator is left to end.
 
 
 def run_ahead(items: Iterator[Item], stopped: threading.Event) -> Generator[Item, None, None]:
-    """By two items at most. An error is raised in its turn, and `stopped` is set at the end."""
+    """Yields the items, which a thread makes up to two ahead.
+
+    An error is raised in its turn, and `stopped` is set at the end.
+    """
     ready: SimpleQueue[Any] = SimpleQueue()
-    taken: SimpleQueue[None] = SimpleQueue()  # each item lets the thread make one more
+    taken: SimpleQueue[None] = SimpleQueue()  # Each item lets the thread make one more.
     taken.put(None)
     thread = threading.Thread(
         None, _produce, "lodestar_torch.stream", (items, ready, taken, stopped), daemon=True
@@ -43,7 +46,7 @@ def run_ahead(items: Iterator[Item], stopped: threading.Event) -> Generator[Item
                     "start a new stream in the child"
                 )
     finally:
-        if not stopped.is_set():  # else Python is exiting, and this module may be gone
+        if not stopped.is_set():  # Otherwise Python is exiting, and this module may be gone.
             atexit.unregister(stop)
             stop()
 

@@ -56,7 +56,7 @@ def read_samples(
 
 
 def _as_mapping(sample: Any) -> Mapping[Any, Any] | None:
-    """A row's fields by name, or None if it has no names."""
+    """Returns a row's fields by name, or None if it has no names."""
     if hasattr(sample, "keys"):  # Mappings, and the rows of pandas and sqlite3, have this.
         return dict(sample)
     if isinstance(sample, tuple) and hasattr(sample, "_asdict"):
@@ -115,13 +115,13 @@ def _by_name(samples: Sequence[Any], keys: SampleKeys) -> tuple[list[Any], dict[
 
 
 def _is_words(text: Any) -> bool:
-    """The text stage checks each word. A nested list must not reach it, which would see a pair."""
+    """Tells whether this is a flat list. The text stage then checks each of its words."""
     is_list = isinstance(text, list) or getattr(text, "ndim", 0) == 1
     return is_list and not isinstance(next(iter(text), ""), list | tuple)
 
 
 def _kind_of(text: Any) -> tuple[bool, bool] | None:
-    """Whether this is a pair, and whether it is split into words. None if it is no text."""
+    """Returns whether this is a pair and whether it is split into words, or None for no text."""
     if isinstance(text, str):
         return False, False
     if not isinstance(text, tuple):

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 
 from .._jit.memory import Int64s
-from ..batch import output
-from ..batch.batch import Batch
-from ..batch.devices import Device
-from ..batch.keywords import Keywords, keywords_from, whole_number
-from ..batch.pipeline import Route, encode, too_many_positions
-from ..batch.scratch import CallScratch
-from ..text.inputs import PAIRS, SINGLES, Inputs, check_collection, gather
-from ..tokenizer import Tokenizer
+from ..batch.batch import Batch, samples_of
+from ..batch.keywords import frozen
+from ..runtime import output
+from ..runtime.devices import Device
+from ..runtime.pipeline import Finish, Pipeline, Result
+from ..runtime.route import ON_CPU, Route
+from ..text.arguments import whole_number
+from ..text.inputs import PAIRS, SINGLES, check_collection, gather
 from .prefetch import run_ahead
 
 GROUPED_BATCHES = 64  # Texts are sorted by length this many full batches at a time.
@@ -33,7 +33,7 @@ _QUICK_POSITIONS = 1 << 15
 
 
 def stream(
-    tok: Tokenizer[Any],
+    pipeline: Pipeline,
     texts: Iterable[Any],
     text_pair: Iterable[Any] | None,
     batch_size: int,
@@ -44,12 +44,12 @@ def stream(
     given: dict[str, Any],
 ) -> Generator[Batch, None, None]:
     """Implements `Tokenizer.stream`. This is not a generator, so bad arguments fail at once."""
-    keywords, route = keywords_from(given), tok._route(device)
-    request = tok._request(SINGLES if text_pair is None else PAIRS, *keywords)
+    keywords, route = frozen(given), pipeline.route(device)
+    request = pipeline.request(SINGLES if text_pair is None else PAIRS, **keywords)
     batch_size = whole_number("batch_size", batch_size, 1)
     if max_tokens is not None:
         max_tokens = min(whole_number("max_tokens", max_tokens, 1), request.max_positions)
-        if keywords.return_overflowing_tokens:
+        if request.overflow:
             raise ValueError(
                 "max_tokens groups whole rows, so it cannot go with return_overflowing_tokens"
             )
@@ -61,11 +61,13 @@ def stream(
         is_quick = (
             batch_size * request.usual_width <= _QUICK_POSITIONS
             and max_tokens is None
-            and tok._matcher != "triton"
-            and tok._encoder.kernel
+            and pipeline.matcher != "triton"
+            and pipeline.encoder.kernel
         )
         prefetch = not is_quick and all(map(_is_in_memory, (texts, text_pair)))
-    batcher = _Batcher(tok, keywords, route, batch_size, max_tokens, paired=text_pair is not None)
+    batcher = _Batcher(
+        pipeline, keywords, route, batch_size, max_tokens, paired=text_pair is not None
+    )
     batches = _made_ahead(batcher, iter(rows)) if prefetch else batcher.batches(iter(rows))
     return _deliver(batches, total, progress)
 
@@ -109,8 +111,8 @@ def _chunks(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
 
 @dataclass(frozen=True)
 class _Batcher:
-    tok: Tokenizer[Any]
-    keywords: Keywords
+    pipeline: Pipeline
+    keywords: dict[str, Any]
     route: Route
     batch_size: int
     max_tokens: int | None
@@ -150,7 +152,7 @@ class _Batcher:
         def fails_at(row: int) -> bool:
             try:
                 if self.max_tokens is None:
-                    output.width_of(self._scratch(rows[: row + 1], first, self.keywords))
+                    self._run(rows[: row + 1], first, self.keywords, ON_CPU, output.width_of)
                 else:
                     self._widths(rows[: row + 1], first)
             except Exception as error:
@@ -160,28 +162,33 @@ class _Batcher:
         row = bisect.bisect_left(range(len(rows)), True, key=fails_at)
         return row, errors.get(row)
 
-    def _scratch(self, rows: list[Any], first: int, keywords: Keywords) -> CallScratch:
-        tok, inputs = self.tok, self._inputs(rows, first)
-        return encode(tok._encoder, inputs, tok._request(inputs.shape, *keywords))
+    def _run(
+        self,
+        rows: list[Any],
+        first: int,
+        keywords: dict[str, Any],
+        route: Route,
+        finish: Finish[Result],
+    ) -> Result:
+        texts, text_pair = zip(*rows, strict=True) if self.paired else (rows, None)
+        is_split = keywords.get("is_split_into_words", False)
+        if is_split and isinstance(texts[0], str):
+            raise TypeError(f"row {first} of texts must be a list of words, but is a str")
+        inputs = gather(texts, text_pair, is_split)
+        inputs.first_row = first
+        request = self.pipeline.request(inputs.shape, **keywords)
+        return self.pipeline.run(inputs, request, route, finish)
 
     def _widths(self, rows: list[Any], first: int) -> Int64s:
         """Returns the width that a batch would have for each row alone."""
-        scratch = self._scratch(rows, first, self.keywords._replace(max_positions=1 << 62))
-        request = self.tok._request(PAIRS if self.paired else SINGLES, *self.keywords)
-        widths = np.maximum(output.counts(scratch), request.least_width)
+        unlimited = self.keywords | {"max_positions": 1 << 62}
+        counts = self._run(rows, first, unlimited, ON_CPU, output.counts)
+        request = self.pipeline.request(PAIRS if self.paired else SINGLES, **self.keywords)
+        widths = np.maximum(counts, request.least_width)
         widths += -widths % request.multiple
         if widths[row := int(widths.argmax())] > request.max_positions:
-            raise too_many_positions(request, 1, widths[row], first + row)
+            raise request.too_many_positions(1, widths[row], first + row)
         return widths
-
-    def _inputs(self, rows: list[Any], first: int) -> Inputs:
-        columns = zip(*rows, strict=True) if self.paired else (rows, None)
-        texts, text_pair = columns
-        if self.keywords.is_split_into_words and isinstance(texts[0], str):
-            raise TypeError(f"row {first} of texts must be a list of words, but is a str")
-        inputs = gather(texts, text_pair, self.keywords.is_split_into_words)
-        inputs.first_row = first
-        return inputs
 
     def _groups(self, widths: Int64s, max_tokens: int) -> Iterator[Int64s]:
         """Yields each batch's rows, longest first, so that too large a budget fails at once."""
@@ -195,9 +202,8 @@ class _Batcher:
         if torch.is_inference_mode_enabled():  # Give ordinary tensors, as a prefetch thread does.
             with torch.inference_mode(False):
                 return self._batch(rows, first, indices)
-        tok, inputs = self.tok, self._inputs(rows, first)
-        batch = tok._batch(inputs, tok._request(inputs.shape, *self.keywords), self.route)
-        samples = batch._samples
+        batch = self._run(rows, first, self.keywords, self.route, output.padded)
+        samples = samples_of(batch)
         batch.__dict__["indices"] = torch.from_numpy(
             indices if samples is None else indices[samples]
         )

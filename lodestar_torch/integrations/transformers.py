@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+from weakref import WeakKeyDictionary
 
 import torch
 import transformers
@@ -15,18 +16,20 @@ from transformers.tokenization_utils_base import (
 )
 from transformers.utils import logging
 
-from ..batch import output
-from ..batch.devices import CPU
-from ..batch.lists import as_lists
-from ..batch.pipeline import encode
 from ..checkpoint.description import carried_settings
 from ..checkpoint.tokens import CUSTOM_ROLES, ROLES
+from ..models.decode import id_array, tidy
+from ..runtime import output
+from ..runtime.lists import as_lists
+from ..runtime.pipeline import Pipeline
+from ..runtime.scratch import CallScratch
+from ..text.added import FLAGS, AddedToken
 from ..text.inputs import gather
-from ..tokenizer import Tokenizer
-from ..vocab.added import FLAGS, AddedToken
-from ..vocab.decode import id_array, tidy
 from .encodings import LazyEncodings, row_encodings, unigram_unknown_id
 from .install import install
+
+if TYPE_CHECKING:
+    from ..tokenizer import Tokenizer
 
 _KEY_ORDER = (
     "input_ids",
@@ -47,6 +50,31 @@ _SAVED_ATTRIBUTES = {
 
 logger = logging.get_logger("transformers.lodestar_torch")
 
+_variants: WeakKeyDictionary[Pipeline, dict[tuple[bool, str | None], Pipeline]] = (
+    WeakKeyDictionary()
+)
+
+
+def _variant(pipeline: Pipeline, find_special: bool, padding_token: str | None) -> Pipeline:
+    """Returns a cached CPU pipeline with these two settings, which the adapter's callers change.
+
+    It has no length limit, since the adapter keeps its own.
+    """
+    variants, key, spec = (
+        _variants.setdefault(pipeline, {}),
+        (find_special, padding_token),
+        pipeline.spec,
+    )
+    if key not in variants:
+        padding_id = pipeline.table.ids.get(padding_token or "", spec.rows.padding_id)
+        rows = replace(spec.rows, padding_id=padding_id, model_max_length=None)
+        model = spec.model.finding_special(find_special)
+        alike = [other for (finds, _), other in [*variants.items()] if finds == find_special]
+        alike += [pipeline] * (model is spec.model and find_special == spec.find_special)
+        spec = replace(spec, model=model, rows=rows, find_special=find_special)
+        variants[key] = Pipeline(spec, "cpu", "cpu", alike[0].encoder if alike else None)
+    return variants[key]
+
 
 class TransformersTokenizer(PreTrainedTokenizerBase):
     """Gives transformers' results with its defaults: unpadded lists, on the CPU.
@@ -58,12 +86,12 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
 
     is_fast = True
 
-    def __init__(self, tokenizer: Tokenizer[Any]) -> None:
-        spec, self.tokenizer = tokenizer._spec, tokenizer
+    def __init__(self, tokenizer: "Tokenizer[Any]") -> None:
+        spec, self.tokenizer = tokenizer.pipeline.spec, tokenizer
         custom = {role: token for role, token in spec.roles.items() if role not in ROLES}
         super().__init__(
             model_max_length=spec.rows.model_max_length,
-            model_input_names=spec.model_input_names,
+            model_input_names=list(spec.rows.input_names),
             padding_side=spec.rows.padding_side,
             truncation_side=spec.rows.truncation_side,
             clean_up_tokenization_spaces=spec.tidies_text,
@@ -107,14 +135,14 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
 
     @property
     def vocab_size(self) -> int:
-        return len(self.tokenizer._model_ids)
+        return len(self.tokenizer.pipeline.spec.model.ids)
 
     @property
     def vocab(self) -> dict[str, int]:
         return self.get_vocab()
 
     def get_vocab(self) -> dict[str, int]:
-        return dict(self.tokenizer._ids_by_token)
+        return dict(self.tokenizer.pipeline.table.ids)
 
     def get_added_vocab(self) -> dict[str, int]:
         return {token.content: i for i, token in sorted(self.tokenizer.added_tokens.items())}
@@ -131,7 +159,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         }
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        template = self.tokenizer._spec.rows.template
+        template = self.tokenizer.pipeline.spec.rows.template
         return len((template.pair if pair else template.single).slots)
 
     def _convert_token_to_id_with_added_voc(self, token: str) -> int | None:
@@ -139,14 +167,14 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         return self.tokenizer.token_to_id(self.unk_token) if token_id is None else token_id
 
     def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
-        tokens = self.tokenizer._spelled_tokens
+        tokens = self.tokenizer.pipeline.table.spelled_tokens
         if isinstance(ids, int):
             return tokens.get(ids)
         skipped = set(self.all_special_ids if skip_special_tokens else ())
         return [tokens.get(i) for i in map(int, ids) if i not in skipped]
 
     def convert_tokens_to_string(self, tokens: Iterable[str]) -> str:
-        first, later = self.tokenizer._spell(list(tokens))
+        first, later = self.tokenizer.pipeline.spec.model.spell(list(tokens))
         return b"".join(first[:1] + later[1:]).decode(errors="replace")
 
     def _decode(
@@ -158,10 +186,12 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
     ) -> str:
         ids = token_ids["input_ids"] if isinstance(token_ids, dict) else token_ids
         try:
-            text = self.tokenizer._decoder.decode(ids, skip_special_tokens)
+            text = self.tokenizer.pipeline.table.decoder.decode(ids, skip_special_tokens)
         except ValueError:  # A model may have more outputs than tokens, and those spell nothing.
             ids = id_array(ids)
-            text = self.tokenizer._decoder.decode(ids[ids < len(self)], skip_special_tokens)
+            text = self.tokenizer.pipeline.table.decoder.decode(
+                ids[ids < len(self)], skip_special_tokens
+            )
         tidies = (
             self.clean_up_tokenization_spaces
             if clean_up_tokenization_spaces is None
@@ -204,19 +234,21 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             role: known
             for role, token in self.special_tokens_map.items()
             if (known := self._known(token))
-            and (token != tok._spec.roles.get(role) or role in tok._whole_roles)
+            and (token != tok.pipeline.spec.roles.get(role) or role in tok._whole_roles)
         }
-        padding_id = tok.token_to_id(roles.get("pad_token", ""))
+        padding_id = tok.pipeline.table.ids.get(
+            roles.get("pad_token", ""), tok.pipeline.spec.rows.padding_id
+        )
         spec = replace(
-            tok._spec,
+            tok.pipeline.spec,
             rows=replace(
-                tok._spec.rows,
-                padding_id=padding_id if "pad_token" in roles else tok._spec.rows.padding_id,
+                tok.pipeline.spec.rows,
+                padding_id=padding_id,
                 model_max_length=limit,
-                padding_side=self.padding_side,
-                truncation_side=self.truncation_side,
+                padding_side=cast(Any, self.padding_side),
+                truncation_side=cast(Any, self.truncation_side),
+                input_names=tuple(self.model_input_names),
             ),
-            input_names=tuple(self.model_input_names),
             roles=roles,
             extras=tuple(filter(None, map(self._known, self.extra_special_tokens))),
             tidies_text=self.clean_up_tokenization_spaces,
@@ -227,7 +259,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
 
     def _known(self, token: str | None) -> str | None:
         """The token if the vocabulary has it, or else the unknown token, which stands for it."""
-        ids = self.tokenizer._ids_by_token
+        ids = self.tokenizer.pipeline.table.ids
         if token is None or token in ids:
             return token
         return self.unk_token if self.unk_token in ids else None
@@ -247,7 +279,7 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
     ) -> list[str]:
         """The tokens of a text. An unknown Unigram token is the text that it stands for."""
         encoded = self._encode_plus(text, pair, add_special_tokens, **keywords)
-        if unigram_unknown_id(self.tokenizer) in encoded["input_ids"]:
+        if unigram_unknown_id(self.tokenizer.pipeline) in encoded["input_ids"]:
             return encoded.tokens()
         return self.convert_ids_to_tokens(encoded["input_ids"])
 
@@ -305,18 +337,19 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         as_text = (
             self.split_special_tokens if split_special_tokens is None else split_special_tokens
         )
-        tok = self.tokenizer._variant(not as_text, self._known(self.pad_token))
-        request = tok._request(inputs.shape, **keywords)
-        scratch = encode(tok._encoder, inputs, request)
-        if verbose and max_length is None and scratch.longest > self.model_max_length:
-            logger.warning_once(
-                f"A row is longer than the model's limit of {self.model_max_length} tokens."
-            )
-        data: dict[str, Any]
-        if return_tensors == "pt" and request.pads:
-            data, return_tensors = dict(output.padded(scratch, CPU)), None
-        else:
-            data = as_lists(scratch)
+        pipeline = _variant(self.tokenizer.pipeline, not as_text, self._known(self.pad_token))
+        request = pipeline.request(inputs.shape, **keywords)
+        as_tensors = return_tensors == "pt" and request.pads
+
+        def finish(scratch: CallScratch) -> dict[str, Any]:
+            if verbose and max_length is None and scratch.longest > self.model_max_length:
+                logger.warning_once(
+                    f"A row is longer than the model's limit of {self.model_max_length} tokens."
+                )
+            return output.padded(scratch) if as_tensors else as_lists(scratch)
+
+        data = pipeline.run(inputs, request, None, finish)
+        return_tensors = None if as_tensors else return_tensors
         data = {name: data[name] for name in _KEY_ORDER if name in data}
         count = len(data["input_ids"])
         if return_length:
@@ -330,7 +363,9 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
             and not return_overflowing_tokens
         ):
             data = {name: rows if name == "length" else rows[0] for name, rows in data.items()}
-        encodings: Any = LazyEncodings(count, lambda: row_encodings(tok, inputs, request.keywords))
+        encodings: Any = LazyEncodings(
+            count, lambda: row_encodings(pipeline, inputs, request.keywords)
+        )
         result = BatchEncoding(None, encodings, n_sequences=inputs.shape.texts_per_row)
         result.data = data  # the constructor would copy it item by item, in Python
         return result if return_tensors is None else result.convert_to_tensors(return_tensors)

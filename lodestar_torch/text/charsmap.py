@@ -14,11 +14,12 @@ from .._jit.memory import Buffer, Bytes, Chars, Int32s, Struct, Uint32s
 from .._jit.scalars import select, trailing_zeros
 from .._jit.simd import BLOCK, between, equal, load_chars, store_block
 from .._jit.spans import append, as_chars, copy16, reserve, store8
-from ..vocab.sentencepiece import SPACE_SYMBOL
-from ..vocab.trie import Keys, pack_trie
 from .normalize import ENTRY, SPACE, TABLE_CHARS
 from .scan import NOT_FOUND, longest_at
+from .trie import Keys, pack_trie
 from .unicode import code_points, from_utf8, to_utf8, without_surrogate
+
+SPACE_SYMBOL = "▁"
 
 _SYMBOL = ord(SPACE_SYMBOL)
 _UNIT_BLOCK = 256  # a node's children all lie in one such block

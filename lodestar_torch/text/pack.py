@@ -12,7 +12,7 @@ from .._jit.spans import append, as_chars, clear, item_size, items, reserve, sto
 from .normalize import ENTRY, MOST_BYTES_PER_CHAR, SPACE, first_byte, normalize
 from .read import CHARS_PER_WORD, NO_LIMIT, TEXTS_AHEAD, Texts, prefetch_text, text_at, word_limit
 from .rules import Rules
-from .scan import MARKER_SIZE, NOT_FOUND, Scanner, find_token, reported_span, with_stripped_spaces
+from .scan import MARKER_SIZE, NOT_FOUND, Scanner, next_token, reported_span
 from .split import split_bert, split_by_class
 from .words import SLACK, Words, check_size
 
@@ -48,10 +48,7 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
     position = scanned = 0
     while True:
         stretch = as_chars(subspan(items(words.text), begin, end))
-        token, start, scanned = find_token(scanner, stretch, scanned, size)
-        stop = scanned
-        if token != NOT_FOUND:
-            start, stop = with_stripped_spaces(scanner, token, stretch, start, stop, position)
+        token, start, stop, scanned = next_token(scanner, stretch, scanned, size, position)
         out, upto = reserve(words.text, SLACK), begin + max(position, start)
         if len(rules.classes):
             split_by_class(rules.classes, out, begin + position, upto, words)
@@ -109,12 +106,9 @@ def _advance(rules: Rules, texts: Texts, words: Words, text: Chars) -> None:
         words.scanned = len(text)
     if words.cut <= position:
         words.cut = _next_cut(rules, text, position, words.room)
-    token, start, words.scanned = find_token(scanner, text, words.scanned, words.cut)
-    stop = start
-    if token != NOT_FOUND:
-        start, stop = with_stripped_spaces(
-            scanner, token, text, start, words.scanned, words.last_token_end
-        )
+    token, start, stop, words.scanned = next_token(
+        scanner, text, words.scanned, words.cut, words.last_token_end
+    )
     if position < start:
         _add_stretch(rules, words, subspan(text, position, start), aligned, shift + position)
     if start < stop:

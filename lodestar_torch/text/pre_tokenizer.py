@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from .._jit.lazy import lazy
-from ..vocab.added import AddedToken
+from .added import AddedToken
 from .classes import Splitter
 from .stage import TextStage
 

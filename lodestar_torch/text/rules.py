@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._jit.memory import Bytes, Struct
-from ..vocab.added import AddedToken
+from .added import AddedToken
 from .classes import Splitter
 from .normalize import SPACE, Normalizer, load_normalizer, normalize_str
-from .scan import Patterns, Scanner, make_scanner, patterns_of
+from .scan import Patterns, Scanner, make_scanners
 from .split import DROPPED
 from .unicode import BREAK
 
@@ -29,14 +29,14 @@ class Rules(Struct):
     normalizer: Normalizer
     raw_tokens: Scanner
     normalized_tokens: Scanner
-    classes: Bytes  # for `split_by_class`; empty for `split_bert`
-    cuts: Bytes  # by byte: may a text be cut before a character that normalizes to it?
-    cuts_after: Bytes  # By ASCII byte: may a text be cut between it and a space in any case?
-    tail_stands_alone: bool  # a text's last words can be found without reading what precedes them
+    classes: Bytes  # These are for `split_by_class`. Without them, `split_bert` is used.
+    cuts: Bytes  # A text may be cut before a character that normalizes to a byte marked here.
+    cuts_after: Bytes  # It may also be cut between an ASCII byte marked here and a space.
+    tail_stands_alone: bool  # A text's last words can be found without reading the rest.
 
 
 def _cuts_after(normalized: Patterns) -> Bytes:
-    """The printable ASCII bytes that no added token joins to a space that follows them."""
+    """Marks the printable ASCII bytes that no added token joins to a space that follows them."""
     allowed = np.zeros(256, np.uint8)
     allowed[SPACE + 1 : 127] = not any(
         token.single_word and pattern[0] == " " for pattern, (_, token) in normalized.items()
@@ -56,10 +56,15 @@ def make_rules(
     trim: bool = False,
     rewrite: Callable[[str], str] = str,
 ) -> Rules:
-    """`trim` keeps stripped spaces out of offsets. `rewrite` is a caller's normalizer."""
+    """Makes the tables. `rewrite` is a caller's normalizer, which added tokens also go through."""
     bert_split = steps.clean and splitter.kind == "bert"
     normalizer = load_normalizer(**vars(steps), break_punctuation=bert_split)
-    raw, normalized = patterns_of(added, lambda text: normalize_str(normalizer, rewrite(text)))
+    raw_tokens, normalized_tokens, raw, normalized = make_scanners(
+        added,
+        lambda text: normalize_str(normalizer, rewrite(text)),
+        find_special=find_special,
+        trim=trim,
+    )
     cuts = np.zeros(256, np.uint8)
     splits_at_spaces = bert_split or splitter.classes[SPACE] == DROPPED
     cuts[SPACE] = splits_at_spaces and not any(
@@ -72,10 +77,8 @@ def make_rules(
     )
     return Rules(
         normalizer=normalizer,
-        raw_tokens=make_scanner(raw, reads_utf8=False, find_special=find_special, trim=trim),
-        normalized_tokens=make_scanner(
-            normalized, reads_utf8=True, find_special=find_special, trim=trim
-        ),
+        raw_tokens=raw_tokens,
+        normalized_tokens=normalized_tokens,
         classes=[] if bert_split else splitter.classes,
         cuts=cuts,
         cuts_after=_cuts_after(normalized) * bool(splits_at_spaces),

@@ -6,6 +6,7 @@ token's id, so the matchers need know nothing of added tokens.
 """
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from .._jit.compile import inline, kernel
 from .._jit.memory import Bytes, Chars, Int32s, Int64s, Struct
 from .._jit.scalars import low_bits, trailing_zeros
 from .._jit.simd import BLOCK, equal, load_chars
-from ..vocab.added import AddedToken
-from ..vocab.trie import FIRST_ROOT, Keys, pack_trie, try_step
 from . import unicode
+from .added import AddedToken
+from .trie import FIRST_ROOT, Keys, pack_trie, try_step
 from .unicode import (
     BREAK,
     MARKER,
@@ -30,12 +31,14 @@ NOT_FOUND = -1
 MARKER_SIZE = 5
 
 _SINGLE_WORD, _LSTRIP, _RSTRIP, _IGNORED = 1, 2, 4, 8
-_FEW_LEADS = 3  # up to this many first characters are searched for a block at a time
+_FEW_LEADS = 3  # Up to this many first characters are searched for a block at a time.
 
 
 class Scanner(Struct):
-    nodes: Int32s  # empty if there is nothing to find
-    leads: Bytes  # the tokens' first characters, as `load_chars` gives them; empty if many
+    """The added tokens that are looked for in one kind of text."""
+
+    nodes: Int32s  # This trie is empty if there is nothing to find.
+    leads: Bytes  # These are the tokens' first characters, or none if there are many.
     ids: Int32s
     flags: Bytes
     markers: Int64s
@@ -46,17 +49,31 @@ class Scanner(Struct):
 
 
 def marker_of(token_id: int) -> bytes:
-    """Shaped like one UTF-8 character, so that it passes any limit on a word's length."""
+    """Returns an id's marker. It looks like one character, so it passes any word limit."""
     return bytes([MARKER, *(0x80 | token_id >> shift & 0x3F for shift in (0, 6, 12, 18))])
 
 
+# Each key has one character for each item of the text that it is looked for in.
 Patterns = dict[str, tuple[int, AddedToken]]
 
 
-def patterns_of(
-    added: Mapping[int, AddedToken], normalize: Callable[[str], bytes]
-) -> tuple[Patterns, Patterns]:
-    """What to look for in raw and in normalized text, a character for each item of that text."""
+class Scanners(NamedTuple):
+    """A tokenizer's scanners of raw and of normalized text, and what each looks for."""
+
+    raw: Scanner
+    normalized: Scanner
+    raw_patterns: Patterns
+    normalized_patterns: Patterns
+
+
+def make_scanners(
+    added: Mapping[int, AddedToken],
+    normalize: Callable[[str], bytes],
+    *,
+    find_special: bool,
+    trim: bool,
+) -> Scanners:
+    """Makes both scanners. With `trim`, the spaces that a token strips stay out of its offsets."""
     raw: Patterns = {}
     normalized: Patterns = {}
     for token_id, token in sorted(added.items(), key=lambda item: (not item[1].special, item[0])):
@@ -64,16 +81,15 @@ def patterns_of(
             raw[token.content] = token_id, token
         elif utf8 := normalize(token.content):
             normalized.setdefault(utf8.decode("latin-1"), (token_id, token))
-    return raw, normalized
+    return Scanners(
+        _make_scanner(raw, False, find_special, trim),
+        _make_scanner(normalized, True, find_special, trim),
+        raw,
+        normalized,
+    )
 
 
-def make_scanner(
-    tokens: Patterns,
-    *,
-    reads_utf8: bool,
-    find_special: bool,
-    trim: bool,
-) -> Scanner:
+def _make_scanner(tokens: Patterns, reads_utf8: bool, find_special: bool, trim: bool) -> Scanner:
     if not any(find_special or not token.special for _, token in tokens.values()):
         return Scanner(unicode_flags=load_unicode().flags, reads_utf8=reads_utf8)
     keys = Keys.of([pattern.encode() for pattern in tokens], range(len(tokens)))
@@ -101,6 +117,7 @@ def make_scanner(
 
 @kernel
 def longest_at(nodes: Int32s, text: Chars, at: int) -> tuple[int, int]:
+    """Returns the longest key of a trie that starts at `text[at]`, and where it ends."""
     base, token, end = FIRST_ROOT, NOT_FOUND, at
     while at < len(text):
         utf8, size = to_utf8(without_surrogate(text[at]))
@@ -118,7 +135,7 @@ def longest_at(nodes: Int32s, text: Chars, at: int) -> tuple[int, int]:
 
 @kernel
 def _neighbour(scanner: Scanner, text: Chars, at: int, direction: int) -> tuple[int, int]:
-    """The flags of the character after `at` (direction 1) or before it (-1), and its far side."""
+    """Returns the flags and the far side of the character after (1) or before (-1) `at`."""
     i = at - (direction < 0)
     while (
         scanner.reads_utf8 and 0 <= i < len(text) and (text[i] == BREAK or is_continuation(text[i]))
@@ -144,7 +161,7 @@ def past_spaces(scanner: Scanner, text: Chars, at: int, direction: int, stop: in
 
 @kernel
 def next_space(scanner: Scanner, text: Chars, at: int) -> int:
-    """Where the first whitespace from `at` on starts, or else the end of the text."""
+    """Returns where the first whitespace from `at` on starts, or else the end of the text."""
     while at < len(text):
         flags, beyond = _neighbour(scanner, text, at, 1)
         if flags & unicode.SPACE:
@@ -155,7 +172,7 @@ def next_space(scanner: Scanner, text: Chars, at: int) -> int:
 
 @kernel
 def can_cut(scanner: Scanner, text: Chars, at: int) -> bool:
-    """Whether the text on each side of the space at `at` can be searched by itself.
+    """Tells whether the text on each side of the space at `at` can be searched by itself.
 
     It can if a run of whitespace starts there, and no token could take in that space.
     """
@@ -170,6 +187,7 @@ def can_cut(scanner: Scanner, text: Chars, at: int) -> bool:
 
 @kernel
 def _is_taken(scanner: Scanner, token: int, text: Chars, begin: int, end: int) -> bool:
+    """Tells whether a match counts, by its token's flags and the characters around it."""
     flags = scanner.flags[token]
     if flags & _SINGLE_WORD:
         around = _neighbour(scanner, text, begin, -1)[0] | _neighbour(scanner, text, end, 1)[0]
@@ -178,11 +196,27 @@ def _is_taken(scanner: Scanner, token: int, text: Chars, begin: int, end: int) -
     return not flags & _IGNORED
 
 
-@inline
-def find_token(scanner: Scanner, text: Chars, at: int, stop: int) -> tuple[int, int, int]:
-    """The first token that starts in `text[at:stop]`, with its start and end.
+@kernel
+def _with_stripped_spaces(
+    scanner: Scanner, token: int, text: Chars, begin: int, end: int, floor: int
+) -> tuple[int, int]:
+    """Widens a token's span by the whitespace that `lstrip` and `rstrip` take in."""
+    if scanner.flags[token] & _LSTRIP:
+        begin = max(past_spaces(scanner, text, begin, -1, floor), floor)
+    if scanner.flags[token] & _RSTRIP:
+        end = past_spaces(scanner, text, max(end, floor), 1, len(text))
+    return begin, max(begin, end)
 
-    If there is none: NOT_FOUND, `stop`, and where the next search should start.
+
+@inline
+def next_token(
+    scanner: Scanner, text: Chars, at: int, stop: int, floor: int
+) -> tuple[int, int, int, int]:
+    """Finds the first token that starts in `text[at:stop]`. The last token ended at `floor`.
+
+    Returns the token, its start and end with any whitespace that it strips, and where the next
+    search starts. The span is empty if the last token has stripped all of this one, which then
+    gives no id. If there is no token, it is NOT_FOUND, with an empty span at `stop`.
     """
     nodes, leads = scanner.nodes, scanner.leads
     while at < stop and len(nodes):
@@ -198,25 +232,11 @@ def find_token(scanner: Scanner, text: Chars, at: int, stop: int) -> tuple[int, 
         if token == NOT_FOUND:
             at += 1
         elif _is_taken(scanner, token, text, at, end):
-            return token, at, end
+            begin, stripped_end = _with_stripped_spaces(scanner, token, text, at, end, floor)
+            return token, begin, stripped_end, end
         else:
-            at = end  # as in the oracle, a refused match hides any token inside it
-    return NOT_FOUND, stop, max(at, stop)
-
-
-@kernel
-def with_stripped_spaces(
-    scanner: Scanner, token: int, text: Chars, begin: int, end: int, floor: int
-) -> tuple[int, int]:
-    """A token's span once `lstrip` and `rstrip` have widened it. `floor` is the last token's end.
-
-    The span is empty if the last token has stripped all of this one, which then gives no id.
-    """
-    if scanner.flags[token] & _LSTRIP:
-        begin = max(past_spaces(scanner, text, begin, -1, floor), floor)
-    if scanner.flags[token] & _RSTRIP:
-        end = past_spaces(scanner, text, max(end, floor), 1, len(text))
-    return begin, max(begin, end)
+            at = end  # As in Hugging Face's tokenizers, a refused match hides tokens inside it.
+    return NOT_FOUND, stop, stop, max(at, stop)
 
 
 @kernel
@@ -231,7 +251,7 @@ def _count_chars(scanner: Scanner, text: Chars, begin: int, end: int) -> int:
 def reported_span(
     scanner: Scanner, text: Chars, begin: int, end: int, first: int, last: int
 ) -> tuple[int, int]:
-    """The offsets of the token `text[begin:end]`, which came from the characters `first:last`.
+    """Returns the offsets of the token `text[begin:end]`, which came from `first:last`.
 
     Some templates move each offset inwards by the count of whitespace characters on that side.
     """

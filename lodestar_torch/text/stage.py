@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ..vocab.added import AddedToken
 from . import custom
+from .added import AddedToken
 from .classes import Splitter
 from .inputs import Inputs
 from .normalize import normalize_str
@@ -34,6 +34,8 @@ def _pack(
 
 
 class TextStage:
+    """Finds added tokens, normalizes and splits, in kernels unless a step is the caller's own."""
+
     def __init__(
         self,
         normalization: Normalization,
@@ -62,7 +64,7 @@ class TextStage:
     def pack(
         self, strings: list[str], texts: Texts, first: int, last: int, buffers: Words | None = None
     ) -> PackedWords:
-        """The words of `strings[first:last]`, which `texts` has read. They may lie in `buffers`."""
+        """Packs `strings[first:last]`, which `texts` has read. The result may lie in `buffers`."""
         if self.callback:
             words = self._pack_rewritten(self.callback, strings[first:last], texts.aligned)
         else:

@@ -1,4 +1,7 @@
-"""The oracle's facts about each code point, as `scripts/record_unicode.py` recorded them; UTF-8."""
+"""UTF-8, and how Hugging Face's tokenizers treats each code point.
+
+`scripts/record_unicode.py` records the tables.
+"""
 
 import functools
 from importlib import resources

@@ -1,1 +1,0 @@
-"""Words to piece ids, on the CPU and on CUDA."""

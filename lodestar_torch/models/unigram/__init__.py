@@ -1,0 +1,1 @@
+"""Unigram: the pieces with the highest total score, as SentencePiece chooses them."""

@@ -1,0 +1,212 @@
+"""Builds the tables that the Unigram kernels run on."""
+
+import functools
+import math
+import re
+from collections.abc import Mapping
+from itertools import islice
+
+import numpy as np
+
+from ..._jit.lazy import lazy
+from ...text.added import AddedToken
+from ...text.charsmap import SPACE_SYMBOL, Charsmap, Normalized, make_charsmap, normalize_str
+from ...text.read import Texts, read_whole
+from ...text.scan import make_scanners
+from ...text.trie import Keys, pack_trie
+from ...text.unicode import SPACE, load_unicode
+from ..memo import Memo, MemoCursor, MemoKeeper
+from ..tokens import Tokens
+from . import text as unigram
+from .viterbi import NO_SCORE, Lattice
+from .vocabulary import (
+    BYTE_PIECES,
+    MATCHABLE,
+    SentencePieceNormalization,
+    SentencePieceType,
+    SentencePieceVocabulary,
+)
+from .words import Model, Workspace
+
+_UNKNOWN_PENALTY = 10
+_WARM_WORDS = 50_000
+_LEADING_SPACE = {
+    "never": unigram.NEVER,
+    "if_missing": unigram.IF_MISSING,
+    "always": unigram.ALWAYS,
+}
+
+
+class UnigramPieces:
+    """The pieces that Viterbi may choose. Only `find_control` lets in control pieces."""
+
+    def __init__(
+        self,
+        vocabulary: SentencePieceVocabulary,
+        added: Mapping[int, AddedToken],
+        find_control: bool,
+    ) -> None:
+        types, pieces = np.array(vocabulary.types), vocabulary.pieces
+        scores = np.array([piece.score for piece in pieces], np.float32)
+        ordinary = scores[types == SentencePieceType.NORMAL]
+        lowest = ordinary.min() if len(ordinary) else 0
+        # An added token that is no ordinary piece is found in the text as it stands, or not at all.
+        found_whole = {i for i in added if i < len(types) and types[i] != SentencePieceType.NORMAL}
+        kinds = MATCHABLE
+        if find_control:  # In transformers, text that only normalizes to such a piece gives it too.
+            kinds, found_whole = frozenset(SentencePieceType) - {SentencePieceType.UNUSED}, set()
+        found_whole -= set(np.flatnonzero(types == SentencePieceType.BYTE).tolist())
+        chosen = {
+            piece.replace(SPACE_SYMBOL, " ").encode(): i
+            for (piece, _, i), kind in zip(pieces, vocabulary.types, strict=True)
+            if kind in kinds and " " not in piece and i not in found_whole
+        }
+        self.byte_ids = (
+            [chosen.pop(piece.encode()) for piece in BYTE_PIECES]
+            if SentencePieceType.BYTE in types
+            else []
+        )
+        user_defined = [
+            pieces[i]
+            for i in np.flatnonzero(types == SentencePieceType.USER_DEFINED).tolist()
+            if i not in added
+        ]
+        for piece, _, i in user_defined:  # the score that `sentencepiece` gives them, to win
+            scores[i] = 0.1 * (len(piece.encode()) - 1)
+        self.protected = [piece.piece for piece in user_defined]
+        scores = np.append(scores, np.float32(lowest) - np.float32(_UNKNOWN_PENALTY))
+        self.scores = np.append(np.float32(NO_SCORE), scores)
+        self.largest_score = math.ceil(abs(scores).max()) + 1
+        self.trie = pack_trie(Keys.of(list(chosen), chosen.values()))
+        self.splits = not any(key.rfind(b" ") > 0 for key in chosen)
+        words = (key.decode() for key in chosen if key.startswith(b" "))
+        self.common_words = list(islice(words, _WARM_WORDS))  # pieces come commonest first
+        self.unknown_id = vocabulary.unk_id
+
+
+def _workspace(model: Model, pieces: UnigramPieces, memo: Memo) -> Workspace:
+    lattice = Lattice(
+        nodes=pieces.trie.numpy(), scores=pieces.scores, largest_score=pieces.largest_score
+    )
+    return Workspace(
+        model=model,
+        cursor=MemoCursor(memo=memo),
+        lattice=lattice,
+        normalized=Normalized(),
+        total=[0],
+    )
+
+
+def _warm_up(model: Model, pieces: UnigramPieces, memo: Memo) -> None:
+    """Matching the vocabulary's own words fills the memo with them."""
+    work, words = _workspace(model, pieces, memo), pieces.common_words
+    read_whole(texts := Texts(), words)
+    unigram.call_kernel(unigram.find_kernel(), work, texts, len(words), Tokens())
+
+
+@functools.cache
+def _whitespace() -> str:
+    return "".join(map(chr, np.flatnonzero(load_unicode().flags & SPACE)))
+
+
+def _minds_spaces(charsmap: Charsmap, token: AddedToken) -> bool:
+    """Whether a token's matches depend on the exact whitespace in the normalized text."""
+    if not token.normalized:
+        return False
+    content = normalize_str(charsmap, token.content).decode()
+    return token.lstrip or token.rstrip or not set(content).isdisjoint(_whitespace())
+
+
+def _leaves_only_spaces(charsmap: Charsmap) -> bool:
+    """Whether a map turns `▁` and all whitespace into spaces, or into nothing.
+
+    SentencePiece's own maps leave U+0085, and the models were trained with it as a letter.
+    """
+    text = _whitespace().replace("\x85", "") + SPACE_SYMBOL
+    return not normalize_str(charsmap, text).strip(b" ")
+
+
+class UnigramEncoder:
+    most_tokens_per_char = 1 << 11  # one character can become a long phrase, and that its bytes
+    cost_per_char = 4
+    rewrites_text = False
+
+    def __init__(
+        self,
+        pieces: UnigramPieces,
+        normalization: SentencePieceNormalization,
+        added: Mapping[int, AddedToken],
+        *,
+        find_special: bool,
+        trim: bool,
+    ) -> None:
+        self.id_count = max(len(pieces.scores), max(added, default=0) + 1)
+        self._charsmap = charsmap = make_charsmap(normalization.charsmap, pieces.protected)
+        exacting = any(_minds_spaces(charsmap, token) for token in added.values())
+        charsmap.keeps_marks = True  # For now, so that the map's own effect on `▁` shows.
+        splits_at_whitespace = normalization.split == "whitespace"
+        self._steps = steps = normalization
+        only_spaces = (
+            splits_at_whitespace
+            and steps.leading_space != "never"
+            and _leaves_only_spaces(charsmap)
+        )
+        if only_spaces and not exacting:
+            # SentencePiece's own rules then give the same words, without a second pass.
+            self._steps = steps = SentencePieceNormalization(split="marks")
+        # A run of spaces that becomes `▁` is no space to an added token; to Viterbi it is the same.
+        marks_runs = exacting and steps.run_of_spaces == SPACE_SYMBOL
+        charsmap.collapses = steps.run_of_spaces is not None and not marks_runs
+        charsmap.keeps_marks = not steps.trims_spaces and (
+            splits_at_whitespace or steps.strips_left or steps.strips_right or exacting
+        )
+        mark = unigram.RUN_MARK if marks_runs else SPACE_SYMBOL.encode()
+        raw_tokens, normalized_tokens, _, normalized = make_scanners(
+            added,
+            lambda text: self.normalize_token(text).encode().replace(SPACE_SYMBOL.encode(), mark),
+            find_special=find_special,
+            trim=trim,
+        )
+        splits = pieces.splits or steps.split != "none"
+        has_mark = any(unigram.RUN_MARK.decode("latin-1") in pattern for pattern in normalized)
+        model = Model(
+            charsmap=charsmap,
+            raw_tokens=raw_tokens,
+            normalized_tokens=normalized_tokens,
+            leading_space=_LEADING_SPACE[steps.leading_space],
+            trims=steps.trims_spaces,
+            strips_left=steps.strips_left,
+            strips_right=steps.strips_right,
+            splits_at_whitespace=steps.split == "whitespace",
+            only_spaces=only_spaces,
+            marks_runs=marks_runs,
+            splits=splits,
+            in_stretches=splits and not has_mark,
+            fuses_words=normalization.split == "none" or normalization.trims_spaces,
+            unknown_id=pieces.unknown_id,
+            byte_ids=pieces.byte_ids,
+        )
+        self.memo = MemoKeeper(functools.partial(_warm_up, model, pieces))
+        self.pieces, self._model = pieces, model
+
+    def workspace(self, memo: Memo) -> Workspace:
+        return _workspace(self._model, self.pieces, memo)
+
+    @lazy
+    def kernel(self) -> int:
+        return unigram.find_kernel()
+
+    def normalize_token(self, content: str) -> str:
+        """The text as it stands when added tokens are looked for in it."""
+        text, steps = normalize_str(self._charsmap, content).decode(), self._steps
+        text = text.lstrip(_whitespace()) if steps.strips_left else text
+        text = text.rstrip(_whitespace()) if steps.strips_right else text
+        text = re.sub(" {2,}", steps.run_of_spaces, text) if steps.run_of_spaces else text
+        return text.strip(" ") if steps.trims_spaces else text
+
+    def normalize(self, text: str) -> str:
+        """The text as it is matched, with spaces for `▁`, and without its leading one."""
+        text = self.normalize_token(text)
+        if self._steps.split == "whitespace":
+            text = " ".join(re.findall(f"[^{_whitespace()}]+", text))
+        return text.replace(SPACE_SYMBOL, " ")

@@ -1,0 +1,194 @@
+"""A SentencePiece vocabulary, and the `.model` files that hold one."""
+
+import enum
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ...checkpoint.files import LoadLimits
+
+BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
+
+
+class SentencePiece(NamedTuple):
+    """One entry of a `SentencePieceVocabulary`.
+
+    Attributes:
+        piece: The piece's text, in which `▁` stands for a space.
+        score: Its log probability. Unigram chooses the pieces with the highest total score.
+        id: Its id, which is also its place in the vocabulary.
+    """
+
+    piece: str
+    score: float
+    id: int
+
+
+def numbered(texts: Sequence[str], scores: Sequence[float]) -> list[SentencePiece]:
+    """Makes pieces with ids from 0. For speed, it skips the named tuple's Python `__new__`."""
+    fields = zip(texts, scores, range(len(texts)), strict=True)
+    return list(map(functools.partial(tuple.__new__, SentencePiece), fields))
+
+
+class SentencePieceType(enum.IntEnum):
+    """What a piece is for. The values are those of a `.model` file.
+
+    Attributes:
+        NORMAL: An ordinary piece, which is chosen by its score.
+        UNKNOWN: The piece that stands for text that no other piece spells.
+        CONTROL: A marker such as `<s>`, which text gives only with `split_on_special_tokens=True`.
+        USER_DEFINED: A piece that is not normalized, and is scored so that it stays whole.
+        UNUSED: A piece that holds an id, but is never chosen.
+        BYTE: One of `<0x00>` to `<0xFF>`, which spell the UTF-8 of otherwise unknown characters.
+    """
+
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+MATCHABLE = frozenset(
+    {SentencePieceType.NORMAL, SentencePieceType.USER_DEFINED, SentencePieceType.BYTE}
+)
+
+
+@dataclass(frozen=True)
+class SentencePieceVocabulary:
+    """A Unigram model's pieces and their types. Its `len` is the number of pieces.
+
+    It only carries data: `SentencePieceTokenizer.create` is what checks that the parts agree.
+
+    Attributes:
+        pieces: Each `SentencePiece`, in the order of their ids.
+        types: Each piece's `SentencePieceType`, in the same order.
+        unk_id: The id of the unknown piece.
+        bos_id, eos_id, pad_id: The ids of the start, end and padding pieces, or -1 for none.
+
+    >>> pieces = [lt.SentencePiece("<unk>", 0.0, 0), lt.SentencePiece("▁hi", -1.0, 1)]
+    >>> types = [lt.SentencePieceType.UNKNOWN, lt.SentencePieceType.NORMAL]
+    >>> vocabulary = lt.SentencePieceVocabulary(pieces, types, unk_id=0)
+    >>> lt.SentencePieceTokenizer.create(vocabulary).encode_to_ids("hi hi")
+    [1, 1]
+    """
+
+    pieces: Sequence[SentencePiece]
+    types: Sequence[SentencePieceType]
+    unk_id: int
+    bos_id: int = -1
+    eos_id: int = -1
+    pad_id: int = -1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "pieces", tuple(self.pieces))
+        object.__setattr__(self, "types", tuple(self.types))
+
+    def is_matchable(self, id: int) -> bool:
+        """Tells whether text may encode to the piece `id`: a NORMAL, USER_DEFINED or BYTE one.
+
+        Raises:
+            IndexError: The id is outside `types`, as -1 is.
+        """
+        if not 0 <= operator.index(id) < len(self.types):
+            raise IndexError(f"id {id} is outside the vocabulary's {len(self.types)} types")
+        return self.types[id] in MATCHABLE
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    def __repr__(self) -> str:
+        return f"SentencePieceVocabulary({len(self):,} pieces)"
+
+
+@dataclass(frozen=True)
+class SentencePieceNormalization:
+    """What happens to text before Viterbi. The defaults are those of the `sentencepiece` package.
+
+    Attributes:
+        charsmap: The precompiled character map. Without it, characters stay as they are.
+        strips_left, strips_right: Drop any whitespace at that end of the text.
+        run_of_spaces: What a run of spaces becomes: a space, a `▁`, or with None, itself.
+        trims_spaces: Drop spaces at both ends of the text, and around its added tokens.
+        leading_space: When a text gets a `▁` in front.
+        split: Where a piece must end: anywhere, before each `▁`, or also at whitespace, which is
+            then dropped. What lies between whitespace then counts as a text of its own.
+    """
+
+    charsmap: bytes = b""
+    strips_left: bool = False
+    strips_right: bool = False
+    run_of_spaces: str | None = " "
+    trims_spaces: bool = True
+    leading_space: Literal["always", "if_missing", "never"] = "always"
+    split: Literal["none", "marks", "whitespace"] = "none"
+
+
+@dataclass(frozen=True)
+class SentencePieceDecoding:
+    """How pieces become text again.
+
+    Attributes:
+        joins: Join them, with spaces for `▁`. Otherwise they stay as they are, a space apart.
+        drops_first_space: The first piece loses its `▁`.
+        bytes: A piece such as `<0x41>` stands for that byte.
+    """
+
+    joins: bool = True
+    drops_first_space: bool = True
+    bytes: bool = False
+
+
+def read_model(
+    data: bytes, name: str, limits: LoadLimits
+) -> tuple[SentencePieceVocabulary, SentencePieceNormalization]:
+    try:
+        from google.protobuf.message import DecodeError
+        from sentencepiece import sentencepiece_model_pb2 as schema
+    except ImportError as error:
+        raise ImportError(
+            f"reading {name} needs two more packages: pip install sentencepiece protobuf"
+        ) from error
+    try:
+        model = schema.ModelProto.FromString(data)  # type: ignore[attr-defined]
+    except DecodeError as error:
+        raise ValueError(f"{name} is damaged, or not a SentencePiece model: {error}") from error
+    # The specs follow the pieces in the file, so one that was cut short lacks them.
+    if not (model.pieces and model.HasField("normalizer_spec")):
+        raise ValueError(f"{name} is empty or cut short, or not a SentencePiece model")
+    trainer, normalizer = model.trainer_spec, model.normalizer_spec
+    unsupported = {
+        f"model type {trainer.ModelType.Name(trainer.model_type)}": trainer.model_type
+        != trainer.UNIGRAM,
+        "option treat_whitespace_as_suffix": trainer.treat_whitespace_as_suffix,
+        "option escape_whitespaces=false": not normalizer.escape_whitespaces,
+        "denormalizer": model.denormalizer_spec.precompiled_charsmap,
+    }
+    for what in filter(unsupported.get, unsupported):
+        raise ValueError(f"{name}: the {what} is not supported")
+    pieces = numbered(
+        [entry.piece for entry in model.pieces], [entry.score for entry in model.pieces]
+    )
+    limits.check_tokens([piece.piece for piece in pieces], len(pieces), name)
+    types = [SentencePieceType(entry.type) for entry in model.pieces]
+    control = {
+        pieces[i].piece: i for i, kind in enumerate(types) if kind == SentencePieceType.CONTROL
+    }
+    unk_id = types.index(SentencePieceType.UNKNOWN) if SentencePieceType.UNKNOWN in types else -1
+    ids = (
+        control.get(piece, -1)
+        for piece in (trainer.bos_piece, trainer.eos_piece, trainer.pad_piece)
+    )
+    leading_space: Literal["always", "never"] = "always" if normalizer.add_dummy_prefix else "never"
+    return (
+        SentencePieceVocabulary(pieces, types, unk_id, *ids),
+        SentencePieceNormalization(
+            normalizer.precompiled_charsmap,
+            run_of_spaces=" " if normalizer.remove_extra_whitespaces else None,
+            trims_spaces=normalizer.remove_extra_whitespaces,
+            leading_space=leading_space,
+        ),
+    )

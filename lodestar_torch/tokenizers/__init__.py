@@ -1,1 +1,0 @@
-"""The public tokenizer classes and their options."""

@@ -1,1 +1,0 @@
-"""Vocabularies, the packed trie, and the files they come from."""
