@@ -31,8 +31,12 @@ class Unigram:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.vocabulary, self.normalization, self.decoding, self.find_control)
 
-    @lazy
+    @property
     def ids(self) -> Mapping[str, int]:
+        return self._ids
+
+    @lazy
+    def _ids(self) -> dict[str, int]:
         return {piece: i for piece, _, i in self.vocabulary.pieces}
 
     def encoder(
