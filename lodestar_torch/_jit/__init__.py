@@ -1,4 +1,4 @@
-"""What the CPU kernels stand on: how they compile, the memory they touch, and their threads.
+"""This package compiles the CPU kernels, and gives them their memory and their threads.
 
 This file runs before the package's other modules, and records the code that each is imported with.
 The kernel cache goes by that record, because the source on disk may be other code. The package can
@@ -25,7 +25,7 @@ _meaning = attrgetter(
 
 
 def digest(value: object) -> str:
-    """A short hash of code or plain data, which is the same in every process."""
+    """Returns a short hash of code or plain data, which is the same in every process."""
     return hashlib.sha256(repr(_plain(value)).encode()).hexdigest()[:16]
 
 
@@ -40,7 +40,7 @@ def _is_ours(module: str) -> bool:
 
 
 def _imported_so_far() -> dict[str, str | None]:
-    """Only a module that is still running, such as this one, can show its code."""
+    """Returns the first record. Only a module that is still running can show its code."""
     running = {
         frame.f_globals.get("__name__"): frame.f_code
         for frame, _ in traceback.walk_stack(sys._getframe())
@@ -50,13 +50,13 @@ def _imported_so_far() -> dict[str, str | None]:
     return {name: digest(running[name]) if name in running else None for name in names}
 
 
-# Each module's name, with the digest of its code, or None if that is not known.
+# This maps each module's name to the digest of its code, or to None if that is not known.
 # If this file is reloaded, the record carries on.
 imported: dict[str, str | None] = globals().get("imported") or _imported_so_far()
 
 
 class _Recorder:
-    """An import hook that leaves the work to the other finders, and notes the code they load."""
+    """This import hook leaves the work to the other finders, and notes the code they load."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if not _is_ours(name):

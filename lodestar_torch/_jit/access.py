@@ -1,10 +1,10 @@
-"""Python's own syntax inside kernels: `len(span)`, `span[i]` and `struct.field`."""
+"""Gives kernels Python's own syntax: `len(span)`, `span[i]` and `struct.field`."""
 
 import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import TypingError, types
 from numba.extending import lower_getattr_generic, lower_setattr_generic
 
 from .internals import type_attributes
@@ -31,7 +31,9 @@ def _length(code: Code, span: SpanCode) -> ir.Value:
     return span.length
 
 
-def _item_type(span: SpanType, _: types.Type) -> types.Type:
+def _item_type(span: SpanType, index: types.Type) -> types.Type:
+    if not isinstance(index, types.Integer | types.Boolean):
+        raise TypingError("a span's index must be one int; for a slice, use subspan()")
     return span.item if isinstance(span, PointersType) else _widened(span.items[0])
 
 
@@ -59,6 +61,8 @@ def set_item(code: Code, span: SpanCode, index: ir.Value, value: ir.Value) -> No
 def _field(owner: types.Type, name: str) -> tuple[int, Any]:
     """Returns a field's first cell and its annotation."""
     fields = {"size": (SIZE, int)} if isinstance(owner, BufferType) else owner.struct.fields
+    if name not in fields:
+        raise TypingError(f"{owner} has no field {name!r}")
     return fields[name]
 
 

@@ -1,4 +1,4 @@
-"""How Python calls an entry. Its arguments are used in place, and borrowed for the call."""
+"""Lets Python call an entry. The arguments are checked, and then borrowed for the call."""
 
 import functools
 import sys
@@ -14,7 +14,7 @@ from .lowering import OBJECT, POINTER, Code, SpanType, StructType, i8, i32, i64
 from .machine import ARRAY_TYPE, EXPORTED
 
 # These are the leading fields of `PyArrayObject` and `PyArray_Descr`, which NumPy 2's ABI fixes.
-# Asking for an array's format through the buffer protocol would take as long as the whole call.
+# Reading them is much quicker than asking for an array's format through the buffer protocol.
 _HEADER = ir.ArrayType(i8, object.__basicsize__)
 _DTYPE = ir.LiteralStructType([_HEADER, POINTER, i8, i8, i8, i8, i32, i64, i64])
 _KIND, _BYTE_ORDER, _ITEM_SIZE = 2, 4, 8
@@ -27,6 +27,7 @@ _SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 
 
 def _require(code: Code, condition: ir.Value, message: str) -> None:
+    """Raises a `TypeError` in Python unless the condition holds."""
     b = code.builder
     with cgutils.if_unlikely(b, b.not_(condition)):
         code.python.err_set_string("PyExc_TypeError", message)

@@ -1,4 +1,4 @@
-"""Operations on memory that threads share. Each acts on an `Atomic`, or on a span's first item.
+"""These operations are for shared memory. Each acts on an `Atomic`, or on a span's first item.
 
 What a thread wrote before `store_release` or `compare_exchange` is seen by any thread that then
 reads the stored value with `load_acquire`.

@@ -26,15 +26,15 @@ from . import PACKAGE, digest, imported
 from .internals import user_cache_dir
 from .machine import target_cpu
 
-_MOST_VERSIONS = 4  # of one entry, for one release and target
-_MOST_FILES = 1000  # in a folder, where old releases and renamed entries also leave files
+_MOST_VERSIONS = 4  # An entry keeps this many for each release and target.
+_MOST_FILES = 1000  # Old releases and renamed entries also leave files in a folder.
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
 def cached(function: Callable[..., Any], build: Callable[[], bytes]) -> bytes:
-    """Loads an entry's machine code, or else builds and stores it. Needs Numba's compiler lock."""
+    """Loads an entry's machine code, or else builds and stores it. Hold the compiler lock."""
     modules = imported.copy()
-    is_nested = "<locals>" in function.__qualname__  # It may depend on a caller's values.
+    is_nested = "<locals>" in function.__qualname__  # Then it may depend on a caller's values.
     if is_nested or function.__module__ not in modules or None in modules.values():
         return build()
     release = getattr(sys.modules[PACKAGE], "__version__", None)
@@ -44,14 +44,15 @@ def cached(function: Callable[..., Any], build: Callable[[], bytes]) -> bytes:
         if machine_code := _load(folder, stem, modules):
             return machine_code
     machine_code = build()
-    if writable and _target() == _first_target():  # A changed setting leaves mixed code.
+    # If a setting has changed, some of the kernels in this code may have the old one.
+    if writable and _target() == _first_target():
         with suppress(OSError):  # A full disk costs a compile next time, and nothing more.
             _store(writable[0], stem, modules, machine_code)
     return machine_code
 
 
 def _target() -> tuple[object, ...]:
-    """What decides the machine code, apart from the package's own code."""
+    """Returns all that decides the machine code, apart from the package's own code."""
     return (
         (sys.version, numba.__version__, llvmlite.__version__),
         target_cpu(),
@@ -64,7 +65,7 @@ _first_target = functools.cache(_target)
 
 
 def _folders() -> tuple[list[Path], list[Path]]:
-    """Of the places that Numba would try, the first that is writable and all that are not."""
+    """Returns the first cache folder that is writable, and all those that are not."""
     package = Path(__file__).absolute().parent.parent
     install = f"{PACKAGE}-{digest(str(package))}"
     places = [Path(config.CACHE_DIR, install)] if config.CACHE_DIR else []
@@ -82,7 +83,7 @@ def _folders() -> tuple[list[Path], list[Path]]:
 
 
 def _latest_first(folder: Path, prefix: str = "") -> list[Path]:
-    """A folder's files, in the order of their last use."""
+    """Returns a folder's files, with the most recently used first."""
     times = {}
     with suppress(OSError):
         for name in os.listdir(folder):
@@ -93,7 +94,7 @@ def _latest_first(folder: Path, prefix: str = "") -> list[Path]:
 
 
 def _checksum(path: Path, body: bytes) -> bytes:
-    """It covers the name too, so that one entry's file cannot pass for another's."""
+    """The checksum covers the name too, so that one entry's file cannot pass for another's."""
     return hashlib.sha256(os.fsencode(path.name) + body).digest()
 
 

@@ -1,4 +1,4 @@
-"""Calls to a kernel by its address, so that one loop can run work of any kind.
+"""Calls a kernel by its address, so that one loop can run work of any kind.
 
 The kernel takes only ints and structs, and returns nothing.
 """
@@ -41,9 +41,10 @@ def raise_any(code: Code, error: ir.Value) -> None:
 
 @primitive(types.none)
 def start_thread(code: Code, kernel: Any, struct: ir.Value) -> None:
-    """Calls `kernel(struct)` on a new thread of the system's, if it can have one. Needs the GIL.
+    """Calls `kernel(struct)` on a new thread of the system's, if one can be had.
 
-    It is no Python thread, which gevent would turn into a greenlet that never yields.
+    It needs the GIL. The thread is not a Python thread, which gevent would turn into a greenlet
+    that never yields.
     """
     main = ir.Function(
         code.builder.module, ir.FunctionType(ir.VoidType(), [POINTER]), "thread_main"

@@ -1,4 +1,4 @@
-"""What a kernel is, and when it compiles.
+"""Defines what a kernel is, and when it compiles.
 
 `@entry` marks a kernel that Python calls, and `@kernel` or `@inline` one that only kernels call.
 Each has one signature, taken from its annotations, and compiles when first needed.
@@ -36,14 +36,14 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a 
 @functools.cache
 def _announce_compiling() -> None:
     print(
-        "lodestar_torch: compiling kernels as they are first used, which takes 10 to 20 seconds. "
-        "`python -m lodestar_torch --compile` builds them all ahead of time.",
+        "lodestar_torch: compiling kernels, which takes about 10 seconds for each kind of model. "
+        "`python -m lodestar_torch --compile` does it ahead of time.",
         file=sys.stderr,
     )
 
 
 class Kernel:
-    """A function in the dialect. Numba translates it once, however many entries call it."""
+    """Numba translates a kernel to LLVM IR once, however many entries call it."""
 
     def __init__(self, function: Callable[..., Any], inline: bool = False) -> None:
         self.function, self.name, self.inline = function, function.__name__, inline
@@ -134,8 +134,20 @@ def preload(function: Callable[..., Any]) -> None:
     vars(function)["load"]()
 
 
-def preload_all() -> int:
-    """Compiles or loads every entry that has been defined, and returns how many there are."""
+def preload_all() -> None:
+    """Compiles or loads every entry that has been defined."""
     for function in _ENTRIES:
         preload(function)
+
+
+@global_compiler_lock
+def store_all() -> int:
+    """Puts every entry that has been defined in the cache, and returns how many there are."""
+
+    def refuse() -> bytes:
+        raise OSError("the kernels cannot be stored; set NUMBA_CACHE_DIR to a writable folder")
+
+    for function in _ENTRIES:
+        preload(function)
+        cached(inspect.unwrap(function), refuse)
     return len(_ENTRIES)

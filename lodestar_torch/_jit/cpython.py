@@ -1,4 +1,4 @@
-"""CPython's C API inside kernels. All but `chars_at` and the locks need the GIL."""
+"""Gives kernels CPython's C API. All but `chars_at` and the locks need the GIL."""
 
 import sys
 
@@ -8,13 +8,13 @@ from numba import types
 from .internals import cgutils
 from .lowering import CHARS, OBJECT, OBJECTS, POINTER, Code, SpanCode, i8, i32, i64, primitive
 
-# Whether helper threads may call `is_str` and `locate_str` while their caller holds the GIL. In
+# This says whether helpers may call `is_str` and `locate_str` while their caller holds the GIL. In
 # Python 3.11, locating a string that an old C extension made can allocate, which they must not do.
 HELPERS_CAN_LOCATE = sys.version_info >= (3, 12)
 
 _OBJECT_HEADER = object.__basicsize__
-_LIST_FLAG = 1 << 25  # Py_TPFLAGS_LIST_SUBCLASS
-_STR_FLAG = 1 << 28  # Py_TPFLAGS_UNICODE_SUBCLASS
+_LIST_FLAG = 1 << 25  # This is Py_TPFLAGS_LIST_SUBCLASS.
+_STR_FLAG = 1 << 28  # This is Py_TPFLAGS_UNICODE_SUBCLASS.
 
 
 @primitive(OBJECTS)

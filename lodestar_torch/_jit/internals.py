@@ -1,4 +1,4 @@
-"""Every use of Numba that its public extension API, `numba.extending`, does not cover.
+"""Holds every use of Numba that its public extension API, `numba.extending`, does not cover.
 
 Numba's own `jit` optimizes each function and generates its machine code, and then does both again
 inside each caller. Here Numba stops at LLVM IR, so that `machine.py` does that work once.
@@ -21,7 +21,7 @@ __all__ = ["cgutils", "global_compiler_lock", "user_cache_dir"]
 
 
 class Lowered(NamedTuple):
-    """A function as LLVM IR, with the IR of any of Numba's own functions that it calls."""
+    """The module holds a function, and any of Numba's own functions that it calls."""
 
     context: Any
     module: llvm.ModuleRef

@@ -1,4 +1,4 @@
-"""An attribute that is worked out at first use, in a way that is safe across a fork."""
+"""Provides an attribute that is worked out at first use, in a way that is safe across a fork."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -7,7 +7,7 @@ Value = TypeVar("Value")
 
 
 class lazy(Generic[Value]):
-    """`functools.cached_property` without the lock that it has in Python 3.11.
+    """This is `functools.cached_property` without the lock that it has in Python 3.11.
 
     Loading a kernel takes long enough for another thread to fork, and the child would find that
     lock held for ever.

@@ -1,4 +1,4 @@
-"""Numba's view of spans, buffers and structs, and `primitive`, which defines a machine operation.
+"""Teaches Numba spans, buffers and structs, and defines machine operations with `primitive`.
 
 All raw addresses are formed here, in `SpanCode.pointer`. With `NUMBA_BOUNDSCHECK=1` it checks every
 access, vector loads and stores included.
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
-from numba import config, from_dtype, types
+from numba import TypingError, config, from_dtype, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .internals import cgutils, return_new_error
@@ -22,7 +22,7 @@ POINTER = i8.as_pointer()
 
 
 class SpanType(types.Type):
-    """A span's type. If `items` lists several item types, the span's `item_size` says which."""
+    """A span may have any item type in `items`. If there are several, its item size says which."""
 
     def __init__(self, *items: types.Type) -> None:
         self.items = items
@@ -30,7 +30,7 @@ class SpanType(types.Type):
 
 
 class PointersType(SpanType):
-    """The addresses of some structs or Python objects, whose items read as what they point to."""
+    """This span holds addresses, and its items read as the structs or objects they point to."""
 
     def __init__(self, item: types.Type) -> None:
         self.item, self.items = item, (types.int64,)
@@ -38,26 +38,30 @@ class PointersType(SpanType):
 
 
 class BufferType(types.Type):
+    """A buffer is passed as a pointer to its cells, which lie in a struct."""
+
     def __init__(self, item: types.Type) -> None:
         self.item = item
         super().__init__(f"buffer({item})")
 
 
 class StructType(types.Type):
+    """A struct is passed as a pointer to its cells."""
+
     def __init__(self, struct: type[Struct]) -> None:
         self.struct = struct
         super().__init__(f"{struct.__module__}.{struct.__name__}")
 
 
 class ObjectType(types.Type):
-    """A borrowed Python object, for kernels that hold the GIL."""
+    """A Python object is borrowed, and only kernels that hold the GIL may use it."""
 
 
 CHARS = SpanType(types.uint8, types.uint16, types.uint32)
 INTS = SpanType(types.int16, types.int32, types.int64)
 OBJECT = ObjectType("borrowed_object")
 OBJECTS = PointersType(OBJECT)
-# These are the address, length and item size.
+# A span's value is its address, its length and its item size.
 SPAN_LAYOUT = ir.LiteralStructType([POINTER, i64, i64])
 _PLAIN_TYPES = {
     int: types.int64,
@@ -72,6 +76,7 @@ _PLAIN_TYPES = {
 
 
 def numba_type(annotation: Any) -> types.Type:
+    """Returns the type that an annotation stands for in a kernel or a struct."""
     if annotation in _PLAIN_TYPES:
         return _PLAIN_TYPES[annotation]
     if get_origin(annotation) is tuple:
@@ -85,6 +90,7 @@ def numba_type(annotation: Any) -> types.Type:
 
 
 def represent(kind: type[types.Type], layout: Callable[[Any], ir.Type]) -> None:
+    """Tells Numba which LLVM type holds the values of a kind of type."""
     register_model(kind)(
         lambda manager, type_: models.PrimitiveModel(manager, type_, layout(type_))
     )
@@ -98,17 +104,18 @@ represent(ObjectType, lambda _: POINTER)
 
 
 class Code(NamedTuple):
-    """The function that is being generated, with shortcuts for emitting code into it."""
+    """Emits LLVM IR into the function that is being compiled."""
 
     context: Any
     builder: ir.IRBuilder
 
     @property
     def python(self) -> Any:
-        """Numba's helpers for calls to CPython."""
+        """Returns Numba's helpers for calls to CPython."""
         return self.context.get_python_api(self.builder)
 
     def call(self, name: str, returns: ir.Type, *values: ir.Value) -> ir.Value:
+        """Calls a C function or an LLVM intrinsic."""
         kind = ir.FunctionType(returns, [value.type for value in values])
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
         return self.builder.call(function, values)
@@ -131,7 +138,7 @@ class Code(NamedTuple):
 
 
 class SpanCode:
-    """A span, as a primitive receives it."""
+    """A primitive receives each span argument as one of these."""
 
     def __init__(self, code: Code, kind: SpanType, value: ir.Value) -> None:
         self.code, self.kind, self.items = code, kind, kind.items
@@ -141,6 +148,8 @@ class SpanCode:
 
     def pointer(self, index: ir.Value, to: ir.Type, count: ir.Value | None = None) -> ir.Value:
         """Returns a pointer to item `index`, to access one `to`, or else `count` items."""
+        if isinstance(index, ir.Constant) and index.constant < 0:
+            raise TypingError("a span's index does not wrap around; write span[len(span) - 1]")
         b = self.code.builder
         offset = b.mul(index, self.item_size)
         if config.BOUNDSCHECK:
@@ -177,7 +186,7 @@ class SpanCode:
 
 
 class BufferCode(NamedTuple):
-    """A buffer, as a primitive receives it."""
+    """A primitive receives each buffer argument as one of these."""
 
     cells: ir.Value
     item: types.Type

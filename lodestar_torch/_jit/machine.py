@@ -46,7 +46,7 @@ class _MethodDefinition(ctypes.Structure):
 
 
 class Cpu(NamedTuple):
-    """What machine code is made for, in LLVM's terms."""
+    """Says what machine code is made for, in LLVM's terms."""
 
     triple: str
     name: str

@@ -1,10 +1,10 @@
-"""The data that kernels share with Python: spans, growable buffers and structs.
+"""Defines the data that kernels share with Python: spans, growable buffers and structs.
 
     class Counter(Struct):
-        weights: Int32s            # a NumPy array, which the struct keeps alive
-        seen: Buffer[np.int64]     # grows inside kernels, without the GIL
+        weights: Int32s            # The struct keeps this NumPy array alive.
+        seen: Buffer[np.int64]     # This grows inside kernels, without the GIL.
         total: int
-        parts: list[Part]          # other structs, which it also keeps alive
+        parts: list[Part]          # It keeps these other structs alive too.
 
 A kernel sees any array as a flat *span*: an address and a length. Items read as int64 (or
 float64), and negative indices do not wrap. A struct crosses into a kernel as one pointer, which
@@ -57,7 +57,7 @@ def item_dtype(annotation: Any) -> Any:
 
 
 class Buffer(Generic[Item]):
-    """A struct's growable array. Kernels use `reserve`, `append`, `items` and `clear` on it."""
+    """Holds a struct's growable array. Kernels use `reserve`, `append`, `items` and `clear`."""
 
     # `__del__` reads this if Ctrl-C comes before `__init__` has run.
     _cells = memoryview(bytes(8)).cast("q")

@@ -1,4 +1,4 @@
-"""Operations on single numbers, each of which is an instruction or two."""
+"""These operations act on single numbers, and each takes an instruction or two."""
 
 from llvmlite import ir
 from numba import types

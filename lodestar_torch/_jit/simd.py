@@ -1,4 +1,4 @@
-"""Vector operations, as portable LLVM IR that is lowered to whatever the CPU has.
+"""These vector operations are portable LLVM IR, which is lowered to whatever the CPU has.
 
 A *key* is 16 bytes and a *block* 64. Comparing a block gives a *mask*: an int whose bit i speaks
 of byte i.
@@ -21,7 +21,7 @@ LANES = 16  # The operations in `runs.py` move this many integers in one step.
 
 
 class BlockType(types.Type):
-    pass
+    """A block or a key is a vector of bytes."""
 
 
 _BYTES, _KEY = ir.VectorType(i8, BLOCK), ir.VectorType(i8, KEY)

@@ -1,4 +1,4 @@
-"""What kernels do with spans and buffers, beyond indexing and `len`."""
+"""Kernels use these operations on spans and buffers, besides indexing and `len`."""
 
 from llvmlite import ir
 from numba import types

@@ -1,4 +1,4 @@
-"""Helper threads that take tasks from kernels, with no Python in between.
+"""Helper threads take tasks from kernels, with no Python in between.
 
 A helper stays awake for about 100 microseconds after a task, and then sleeps. Handing a task to one
 that is awake takes well under a microsecond, so even a small batch gains from it. Waking one takes
@@ -32,7 +32,7 @@ _ABSENT, _ASLEEP, _IDLE, _RESERVED, _OFFERED, _WORKING, _DONE = range(7)
 
 
 class _Tasks(Struct):
-    """One run of numbered tasks, which the workers take by incrementing `next`."""
+    """Describes one run of numbered tasks, which the workers take by incrementing `next`."""
 
     address: int  # This is the kernel's address.
     subject: int  # This is the address of the struct that it works on.
@@ -43,17 +43,17 @@ class _Tasks(Struct):
 
 
 class _Helper(Struct):
-    """One helper thread. Only whoever moved `state` to RESERVED may write `tasks`."""
+    """Describes one helper thread. Only whoever moved `state` to RESERVED may write `tasks`."""
 
     state: Atomic
     tasks: _Tasks
     first_task: int
-    worker: int  # This is its number in any pool. The caller is worker 0.
-    lock: int  # It sleeps by waiting for this lock.
+    worker: int  # This is the helper's number in any pool. The caller is worker 0.
+    lock: int  # The helper sleeps by waiting for this lock.
 
 
 class WorkerPool(Struct):
-    """One caller's means to share out work. All pools draw on the same helpers."""
+    """Each caller shares out work through a pool. All pools draw on the same helpers."""
 
     size: int  # At most this many threads work, the caller included.
     handing_over: int

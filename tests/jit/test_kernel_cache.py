@@ -2,6 +2,7 @@
 
 import compileall
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -225,6 +226,30 @@ def test_each_compiler_and_target_has_its_own_code(tiny):
     assert tiny.run() == ("11", LOADED)
 
 
+def test_code_serves_every_cpu_of_its_level(tiny):
+    """Each run poses as another model of CPU, and the last as one of the lowest level."""
+    pose = "import llvmlite.binding as llvm; llvm.get_host_cpu_name = lambda: {!r}; "
+    features = "import llvmlite.binding as llvm; has = llvm.get_host_cpu_features(); "
+    features += "llvm.get_host_cpu_features = lambda: has; "
+    assert tiny.run() == ("11", COMPILED)
+    assert tiny.run(pose.format("generic") + ADD) == ("11", LOADED)
+    if platform.machine() == "x86_64":
+        assert tiny.run(f"{features} has['aes'] = not has['aes']; {ADD}") == ("11", LOADED)
+        assert tiny.run(f"{features} has['popcnt'] = False; {ADD}") == ("11", COMPILED)
+
+
+def test_loading_leaves_most_of_numba_unimported(tiny):
+    code = f"{ADD}; import sys; print('numba.np.linalg' in sys.modules)"
+    assert [tiny.run(code), tiny.run(code)] == [("11\nTrue", COMPILED), ("11\nFalse", LOADED)]
+
+
+def test_every_entry_can_be_stored_or_loaded_at_once(tiny):
+    start = "import tiny.late; from tiny._jit import compile as jit; "
+    assert tiny.run(start + "print(jit.store_all())") == ("2", COMPILED)
+    code = f"{start} jit.preload_all(); jit.cached = None; {ADD}; {ADD_LATE}"
+    assert tiny.run(code) == ("11\n11", LOADED)
+
+
 def test_code_is_not_stored_once_a_setting_has_changed(tiny):
     """Numba reads the environment again as it compiles, which is after the look-up."""
     code = f"import os, tiny; os.environ['NUMBA_BOUNDSCHECK'] = '1'; {ADD}"
@@ -302,6 +327,8 @@ def test_with_nowhere_to_write_each_process_compiles(tiny):
     for name in "tiny/__pycache__", "user":
         (tiny.folder / name).touch()  # A file in a folder's place stops even root.
     assert [tiny.run(), tiny.run()] == [("11", COMPILED)] * 2
+    with pytest.raises(AssertionError, match="OSError: the kernels cannot be stored"):
+        tiny.run("from tiny._jit.compile import store_all; store_all()")
 
 
 def test_edits_push_out_old_code_but_not_code_in_use(tiny):
