@@ -13,23 +13,47 @@ keeps a call near 0.1 microseconds however much state it carries.
 
 import ctypes
 import inspect
-from typing import Annotated, Any, ClassVar, Generic, NoReturn, Self, TypeAlias, TypeVar, get_origin
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Generic,
+    NoReturn,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    get_origin,
+)
 
 import numpy as np
 from numpy.typing import NDArray
 
-Bytes: TypeAlias = NDArray[np.uint8]
-Int32s: TypeAlias = NDArray[np.int32]
-Int64s: TypeAlias = NDArray[np.int64]
-Uint32s: TypeAlias = NDArray[np.uint32]
-Float32s: TypeAlias = NDArray[np.float32]
-# The item size of these two spans is known only at run time.
-# A string's code points take 1, 2 or 4 bytes each.
-Chars: TypeAlias = NDArray[np.unsignedinteger[Any]]
-Ints: TypeAlias = NDArray[np.signedinteger[Any]]  # An output holds int16, int32 or int64.
-Atomic: TypeAlias = Annotated[int, "atomic"]  # Kernels reach such a field through `atomics.py`.
+Item = TypeVar("Item", bound=np.generic, covariant=True)
 
-Item = TypeVar("Item", bound=np.generic)
+
+class Span(Protocol[Item]):
+    """A kernel can take a span's length and index it with an int, and no more.
+
+    Python passes a contiguous NumPy array for one. Only type checkers read `dtype`.
+    """
+
+    @property
+    def dtype(self) -> np.dtype[Item]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+    def __setitem__(self, index: int, value: Any, /) -> None: ...
+
+
+Bytes: TypeAlias = Span[np.uint8]
+Int32s: TypeAlias = Span[np.int32]
+Int64s: TypeAlias = Span[np.int64]
+Uint32s: TypeAlias = Span[np.uint32]
+Float32s: TypeAlias = Span[np.float32]
+# The item size of these two spans is known only at run time.
+Chars: TypeAlias = Span[np.unsignedinteger]  # A string's code points take 1, 2 or 4 bytes each.
+Ints: TypeAlias = Span[np.signedinteger]  # An output holds int16, int32 or int64.
+Atomic: TypeAlias = Annotated[int, "atomic"]  # Kernels reach such a field through `atomics.py`.
 
 # An array or buffer field is three int64 cells, and any other field is one.
 ADDRESS, SIZE, CAPACITY = range(3)
@@ -41,7 +65,7 @@ _HUGE_PAGE = 1 << 21
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
 
-def on_huge_pages(size: int) -> Bytes:
+def on_huge_pages(size: int) -> NDArray[np.uint8]:
     """Returns memory for a table that is probed at random, so that probes do not miss the TLB."""
     if size < _HUGE_PAGE // 8:
         return np.empty(size, np.uint8)
@@ -51,9 +75,12 @@ def on_huge_pages(size: int) -> Bytes:
 
 
 def item_dtype(annotation: Any) -> Any:
-    """Returns the scalar type of an `NDArray[...]` or `Buffer[...]` annotation."""
-    item = annotation.__args__[-1]
-    return item.__args__[0] if get_origin(item) is np.dtype else item
+    """Returns the scalar type of a `Span[...]` or `Buffer[...]` annotation."""
+    if get_origin(annotation) not in (Span, Buffer):
+        raise TypeError(
+            f"kernels cannot use {annotation}; annotate an array as a Span, such as Bytes"
+        )
+    return annotation.__args__[0]
 
 
 class Buffer(Generic[Item]):

@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from .._jit.memory import Int32s, Int64s, Ints
 from .columns import ABSENT
 from .display import batch_html
 from .forks import safe_after_fork
@@ -29,9 +29,9 @@ class Ragged(NamedTuple):
 class Alignment(NamedTuple):
     """Where each position came from. It stays on the CPU, where look-ups are made."""
 
-    offsets: Ints
-    word_ids: Int32s
-    sequence_ids: Int32s
+    offsets: NDArray[np.signedinteger]
+    word_ids: NDArray[np.int32]
+    sequence_ids: NDArray[np.int32]
 
 
 class Span(NamedTuple):
@@ -71,7 +71,9 @@ class Batch(dict[str, Any]):
     indices: torch.Tensor | None = None
     matcher: Literal["cpu", "triton"] = "cpu"
     _planes: torch.Tensor | None = None
-    _samples: Int64s | None = None  # This is `overflow_to_sample_mapping`, kept on the CPU.
+    _samples: NDArray[np.int64] | None = (
+        None  # This is `overflow_to_sample_mapping`, kept on the CPU.
+    )
     _maker: int = 0  # The notebook display finds the batch's tokenizer by this key.
 
     def __getattr__(self, name: str) -> Any:
@@ -250,7 +252,7 @@ class Batch(dict[str, Any]):
         )
 
 
-def samples_of(batch: Batch) -> Int64s | None:
+def samples_of(batch: Batch) -> NDArray[np.int64] | None:
     """Returns the sample that each window came from, on the CPU, or None if there are none."""
     return batch._samples
 

@@ -12,7 +12,6 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from .._jit.memory import Int64s
 from ..batch.batch import Alignment, Batch, map_tensors, samples_of, set_maker
 from ..batch.forks import safe_after_fork
 from ..batch.keywords import frozen
@@ -205,7 +204,9 @@ class Collator:
             set_maker(batch, self._maker)
         return batch
 
-    def _piece_labels(self, batch: Batch, word_labels: Any, samples: Int64s | None) -> torch.Tensor:
+    def _piece_labels(
+        self, batch: Batch, word_labels: Any, samples: NDArray[np.int64] | None
+    ) -> torch.Tensor:
         (labels, firsts), (_, word_ids, sequence_ids) = (
             word_labels,
             cast(Alignment, batch.alignment),
@@ -264,7 +265,7 @@ def _collate(name: str, values: list[Any]) -> Any:
         raise TypeError(f"the field {name!r} cannot be collated: {error}") from error
 
 
-def _repeated(value: Any, samples: Int64s) -> Any:
+def _repeated(value: Any, samples: NDArray[np.int64]) -> Any:
     """Repeats each sample's value in a collated field, once for each of the sample's windows."""
     if isinstance(value, torch.Tensor):
         return value[samples]

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from .._jit.memory import Int64s
 from ..batch.batch import Batch, samples_of
 from ..batch.keywords import frozen
 from ..runtime import output
@@ -179,7 +179,7 @@ class _Batcher:
         request = self.pipeline.request(inputs.shape, **keywords)
         return self.pipeline.run(inputs, request, route, finish)
 
-    def _widths(self, rows: list[Any], first: int) -> Int64s:
+    def _widths(self, rows: list[Any], first: int) -> NDArray[np.int64]:
         """Returns the width that a batch would have for each row alone."""
         unlimited = self.keywords | {"max_positions": 1 << 62}
         counts = self._run(rows, first, unlimited, ON_CPU, output.counts)
@@ -190,7 +190,7 @@ class _Batcher:
             raise request.too_many_positions(1, widths[row], first + row)
         return widths
 
-    def _groups(self, widths: Int64s, max_tokens: int) -> Iterator[Int64s]:
+    def _groups(self, widths: NDArray[np.int64], max_tokens: int) -> Iterator[NDArray[np.int64]]:
         """Yields each batch's rows, longest first, so that too large a budget fails at once."""
         order, done = np.argsort(-widths, kind="stable"), 0
         while done < len(order):
@@ -198,7 +198,7 @@ class _Batcher:
             yield order[done : done + count]
             done += count
 
-    def _batch(self, rows: list[Any], first: int, indices: Int64s) -> Batch:
+    def _batch(self, rows: list[Any], first: int, indices: NDArray[np.int64]) -> Batch:
         if torch.is_inference_mode_enabled():  # Give ordinary tensors, as a prefetch thread does.
             with torch.inference_mode(False):
                 return self._batch(rows, first, indices)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from .._jit.compile import entry, inline
 from .._jit.cpython import append_str, is_list, list_items, natural_number
@@ -115,7 +116,7 @@ def _spell_lists(spellings: _Spellings, rows: object, texts: object) -> bool:
     return True
 
 
-def id_array(ids: Any, dimensions: int = 1) -> Ints:
+def id_array(ids: Any, dimensions: int = 1) -> NDArray[np.signedinteger]:
     """Converts a caller's list, array or tensor of ids to a contiguous int32 or int64 array."""
     if isinstance(ids, torch.Tensor):
         ids = ids.numpy(force=not ids.is_cpu or ids.requires_grad)
@@ -218,13 +219,17 @@ class Decoder:
         )
         return DecodeResult(status, count, len(utf8))
 
-    def _texts(self, ids: Ints, rows: Int64s, skip_special: bool) -> list[str]:
+    def _texts(
+        self, ids: NDArray[np.signedinteger], rows: NDArray[np.int64], skip_special: bool
+    ) -> list[str]:
         texts: list[str] = []
         if (index := _spell(self._spellings[bool(skip_special)], ids, rows, texts)) != _ALL_READ:
             self._refuse(ids.ravel(), rows, index)
         return texts
 
-    def _refuse(self, ids: Ints, rows: Int64s, index: int) -> NoReturn:
+    def _refuse(
+        self, ids: NDArray[np.signedinteger], rows: NDArray[np.int64], index: int
+    ) -> NoReturn:
         row = np.searchsorted(rows, index, "right") - 1
         raise ValueError(
             f"id {ids[index]}, at position {index - rows[row]} of row {row}, "

@@ -6,6 +6,7 @@ The model supplies a `WordMatcher`, whose kernel runs only for the words that th
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._jit.calls import address_of, raise_any, try_call
 from .._jit.compile import entry, kernel
@@ -37,7 +38,7 @@ class Matching(Struct):
 class WordMatcher(Protocol):
     """A model's way from one word to its ids."""
 
-    sizes: Int32s  # This holds each id's size in bytes.
+    sizes: NDArray[np.int32]  # This holds each id's size in bytes.
     prefix: bytes  # It is counted in the size of each piece after a word's first.
     most_tokens_per_word: int
     most_tokens_per_char: int

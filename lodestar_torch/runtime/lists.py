@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._jit.compile import entry, inline
 from .._jit.cpython import append_list, append_repeated, list_items, put_item, put_number
@@ -61,7 +62,9 @@ def ids_as_list(scratch: CallScratch) -> list[int]:
     return rows[0]
 
 
-def flat_columns(scratch: CallScratch) -> tuple[Int32s, Int64s, Alignment | None]:
+def flat_columns(
+    scratch: CallScratch,
+) -> tuple[NDArray[np.int32], NDArray[np.int64], Alignment | None]:
     """Returns each output with its rows end to end, and the rows' bounds and alignment."""
     request, bounds, width, size = (
         scratch.request,

@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from .._jit.memory import Int64s, Ints
 from ..batch.batch import Alignment, Batch, Ragged
 from ..batch.fill import RAGGED
 from . import ragged_upload
@@ -42,7 +42,7 @@ def width_of(scratch: CallScratch) -> int:
     return width
 
 
-def deliver(array: Ints, device: torch.device) -> torch.Tensor:
+def deliver(array: NDArray[np.signedinteger], device: torch.device) -> torch.Tensor:
     """Makes a tensor of an array, on any device, without waiting for that device."""
     tensor = torch.from_numpy(array)
     if device is CPU:
@@ -73,7 +73,7 @@ def planes(scratch: CallScratch, shape: tuple[int, ...], width: int) -> torch.Te
         return upload(planes_for(scratch, shape, width), scratch.device)
 
 
-def _on_cpu(scratch: CallScratch, shape: tuple[int, ...], width: int) -> Ints:
+def _on_cpu(scratch: CallScratch, shape: tuple[int, ...], width: int) -> NDArray[np.signedinteger]:
     """Returns what `planes` does as an array, which is quicker to make and to slice."""
     if scratch.device_ids is not None:
         return planes(scratch, shape, width).cpu().numpy()
@@ -98,13 +98,13 @@ def align(scratch: CallScratch, shape: tuple[int, ...], width: int) -> Alignment
     return Alignment(offsets, ids[0], ids[1])
 
 
-def row_bounds(scratch: CallScratch) -> Int64s:
+def row_bounds(scratch: CallScratch) -> NDArray[np.int64]:
     """Returns where each row starts and ends when the rows lie end to end without padding."""
     fill_bounds(scratch.filling, bounds := np.empty(scratch.rows + 1, _INT64))
     return bounds
 
 
-def row_samples(scratch: CallScratch) -> Int64s:
+def row_samples(scratch: CallScratch) -> NDArray[np.int64]:
     fill_samples(scratch.chunks, samples := np.empty(scratch.rows, _INT64))
     return samples
 
@@ -143,7 +143,7 @@ def finished(batch: Batch, scratch: CallScratch) -> Batch:
     return batch
 
 
-def ragged_ids(scratch: CallScratch) -> Ints:
+def ragged_ids(scratch: CallScratch) -> NDArray[np.signedinteger]:
     return _on_cpu(scratch, (1, scratch.total), RAGGED)[0]
 
 
@@ -155,7 +155,7 @@ def ragged(scratch: CallScratch) -> Ragged:
     return Ragged(ids, deliver(row_bounds(scratch), scratch.device))
 
 
-def counts(scratch: CallScratch) -> Int64s:
+def counts(scratch: CallScratch) -> NDArray[np.int64]:
     """Returns each row's number of tokens."""
     bounds = row_bounds(scratch)
     return bounds[1:] - bounds[:-1]

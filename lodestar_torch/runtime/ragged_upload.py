@@ -17,8 +17,8 @@ import math
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from .._jit.memory import Int64s, Ints
 from ..batch.columns import FIRST_TEXT, PADDING, PER_TOKEN, POSITION, TEMPLATE
 from ..batch.fill import RAGGED
 from ..batch.request import Request
@@ -50,7 +50,7 @@ def _table(
 ) -> torch.Tensor:
     """Returns each column's value for each code. Any stream may read it at once."""
 
-    def values(column: tuple[int, ...]) -> Int64s:
+    def values(column: tuple[int, ...]) -> NDArray[np.int64]:
         texts = (
             np.arange(id_count) if value == PER_TOKEN else np.full(id_count, value)
             for value in column[FIRST_TEXT : FIRST_TEXT + texts_per_row]
@@ -74,7 +74,9 @@ def planes(
     sizes = [rows, rows, margin, code_cells]
     host = host_tensor((sum(sizes),), torch.int64, device)
     array = host.numpy()
-    codes: Ints = array[len(array) - code_cells :].view(np.int16 if is_narrow else np.int32)
+    codes: NDArray[np.signedinteger] = array[len(array) - code_cells :].view(
+        np.int16 if is_narrow else np.int32
+    )
     fill_columns(scratch.filling, IDS, len(request.columns) - 1, 1, codes[margin:], RAGGED)
     if width != RAGGED:
         _describe_rows(scratch, array[:rows], array[rows : 2 * rows], array[2 * rows :][:width])
@@ -93,7 +95,10 @@ def planes(
 
 
 def _describe_rows(
-    scratch: CallScratch, starts: Int64s, lengths: Int64s, positions: Int64s
+    scratch: CallScratch,
+    starts: NDArray[np.int64],
+    lengths: NDArray[np.int64],
+    positions: NDArray[np.int64],
 ) -> None:
     """Says where each row's window on the codes starts, and which part of it is the row's own."""
     width, bounds = len(positions), np.full(len(starts) + 1, scratch.total)

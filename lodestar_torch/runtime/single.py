@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._jit.memory import Ints
 from ..batch.batch import Span
 from ..batch.fill import RAGGED
 from ..checkpoint.template import Frame
@@ -58,9 +58,9 @@ class TokenIndex(NamedTuple):
 class Row(NamedTuple):
     """One text's tokens without the template: each one's id, (start, end) and word."""
 
-    ids: Ints
-    offsets: Ints
-    word_ids: Ints
+    ids: NDArray[np.signedinteger]
+    offsets: NDArray[np.signedinteger]
+    word_ids: NDArray[np.signedinteger]
 
 
 # These skip a named tuple's `__new__`, which is Python code and takes most of the time.
@@ -91,14 +91,14 @@ def tokens_of(row: Row, tokens_by_id: Mapping[int, str]) -> list[Token]:
     return list(map(_make_token, zip(ids, map(tokens_by_id.__getitem__, ids), spans, strict=True)))
 
 
-def _whole_words(word_ids: Ints, budget: int) -> int:
+def _whole_words(word_ids: NDArray[np.signedinteger], budget: int) -> int:
     """Counts the most leading tokens, up to `budget`, that make whole words."""
     if len(word_ids) <= budget:
         return len(word_ids)
     return int((word_ids == word_ids[budget]).argmax())
 
 
-def _character_cuts(offsets: Ints) -> list[int]:
+def _character_cuts(offsets: NDArray[np.signedinteger]) -> list[int]:
     """Lists each i such that a cut before token i keeps every character's tokens together."""
     return (np.flatnonzero(offsets[1:, 0] >= offsets[:-1, 1]) + 1).tolist()
 

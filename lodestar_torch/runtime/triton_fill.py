@@ -1,5 +1,6 @@
 """Writes planned rows into the output, on CUDA: the counterpart of `fill.py`."""
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -107,7 +108,9 @@ def planes(
     if not out.numel():
         return out
     cells = staging.CELLS_PER_TEXT * layout.texts_per_row + is_ragged
-    table = host_tensor((scratch.rows * cells + layout.columns.size,), torch.int32, device)
+    table = host_tensor(
+        (scratch.rows * cells + np.asarray(layout.columns).size,), torch.int32, device
+    )
     staging.write_rows(scratch.staging, table.numpy(), cells)
 
     block = BLOCK if isinstance(fill_rows, triton.runtime.JITFunction) else _INTERPRETED_BLOCK

@@ -8,6 +8,7 @@ longest rule wins. The output has a plain space wherever SentencePiece writes `â
 from collections.abc import Collection
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._jit.compile import entry, inline, kernel
 from .._jit.memory import Buffer, Bytes, Chars, Int32s, Struct, Uint32s
@@ -51,7 +52,7 @@ class Normalized(Struct):
     after_space: bool  # a space that came next would be dropped
 
 
-def _split_blob(blob: bytes) -> tuple[Uint32s, Bytes]:
+def _split_blob(blob: bytes) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
     """The units and replacements, checked so that no walk can leave either."""
     if not blob:  # no rules: one block whose units all carry a label that does not lead to them
         return (np.arange(_UNIT_BLOCK) ^ 1).astype(np.uint32), np.zeros(1, np.uint8)
@@ -88,9 +89,10 @@ def make_charsmap(blob: bytes, protected: Collection[str]) -> Charsmap:
     )
     _fill_tables(charsmap)
     firsts = [ord(piece[0]) for piece in protected if ord(piece[0]) < TABLE_CHARS]
-    charsmap.table.reshape(-1, ENTRY)[[_SYMBOL, *firsts], -1] = _NOT_IN_TABLE
+    table = np.asarray(charsmap.table).reshape(-1, ENTRY)
+    table[[_SYMBOL, *firsts], -1] = _NOT_IN_TABLE
     printable = np.arange(SPACE, 127)
-    entries, nodes = charsmap.table.reshape(-1, ENTRY)[printable], charsmap.nodes[printable]
+    entries, nodes = table[printable], np.asarray(charsmap.nodes)[printable]
     labels = units[nodes[nodes != _DEAD_END, None] ^ printable] & (_VALUE_BIT | 0xFF)
     is_kept = (entries[:, 0] == printable) & (entries[:, -1] == 1)
     charsmap.keeps_ascii = bool(is_kept.all() and (labels != printable).all())

@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._jit.memory import Bytes
 from . import unicode
 from .split import ALONE, DROPPED, IN_OTHER_RUN, IN_WORD
 
@@ -44,7 +43,7 @@ class Splitter:
         return cls("pattern", pattern)
 
     @property
-    def classes(self) -> Bytes:
+    def classes(self) -> NDArray[np.uint8]:
         return _classes(self.kind)
 
 
@@ -61,8 +60,8 @@ def _matching(character_class: str) -> NDArray[np.bool_]:
 
 
 @functools.cache
-def _classes(kind: Kind) -> Bytes:
-    flags = unicode.load_unicode().flags
+def _classes(kind: Kind) -> NDArray[np.uint8]:
+    flags = np.asarray(unicode.load_unicode().flags)
     classes = np.full(unicode.CODE_POINTS, IN_WORD, np.uint8)
     match kind:
         case "none" | "pattern":

@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._jit.memory import Bytes, Int64s
 from .unicode import MARKER
 from .words import PackedWords
 
@@ -18,9 +18,9 @@ class Rewritten(NamedTuple):
     """Texts as special tokens and normalized stretches, each a string of its own."""
 
     strings: list[str]
-    is_normalized: Bytes
-    shifts: Int64s  # Each string starts here in its text, once that is normalized.
-    text_ends: Int64s  # Each text ends after this many strings.
+    is_normalized: NDArray[np.uint8]
+    shifts: NDArray[np.int64]  # Each string starts here in its text, once that is normalized.
+    text_ends: NDArray[np.int64]  # Each text ends after this many strings.
 
 
 def checked(normalizer: Callable[[str], str], text: str) -> str:

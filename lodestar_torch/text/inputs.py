@@ -6,8 +6,8 @@ from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._jit.memory import Int64s
 from .read import LONGEST_TEXT
 
 
@@ -32,7 +32,7 @@ class Inputs:
         strings: list[Any],
         rows: int,
         shape: Shape = SINGLES,
-        word_bounds: Int64s | None = None,
+        word_bounds: NDArray[np.int64] | None = None,
     ) -> None:
         self.strings, self.rows, self.shape = strings, rows, shape
         # For split words, this says which strings make up each text.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._jit.memory import Bytes, Struct
 from .added import AddedToken
@@ -35,7 +36,7 @@ class Rules(Struct):
     tail_stands_alone: bool  # A text's last words can be found without reading the rest.
 
 
-def _cuts_after(normalized: Patterns) -> Bytes:
+def _cuts_after(normalized: Patterns) -> NDArray[np.uint8]:
     """Marks the printable ASCII bytes that no added token joins to a space that follows them."""
     allowed = np.zeros(256, np.uint8)
     allowed[SPACE + 1 : 127] = not any(

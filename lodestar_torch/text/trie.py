@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from .._jit.compile import entry, inline, kernel
 from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
@@ -34,9 +35,9 @@ _SEARCH_SPAN = 8
 class Keys(NamedTuple):
     """Byte strings laid end to end, each with an id."""
 
-    text: Bytes
-    bounds: Int64s
-    ids: Int64s
+    text: NDArray[np.uint8]
+    bounds: NDArray[np.int64]
+    ids: NDArray[np.int64]
 
     @classmethod
     def of(cls, keys: Sequence[bytes], ids: Iterable[int]) -> Self:

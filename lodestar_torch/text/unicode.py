@@ -7,6 +7,7 @@ import functools
 from importlib import resources
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._jit.compile import inline, kernel
 from .._jit.memory import Bytes, Chars, Int32s, Struct
@@ -93,5 +94,5 @@ def from_utf8(text: Chars, at: int) -> tuple[int, int]:
     return code, at + size
 
 
-def code_points(text: str) -> Chars:
+def code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)

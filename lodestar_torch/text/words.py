@@ -9,6 +9,7 @@ text_ends   3  4            the first text has three words, the second one
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._jit.compile import entry, inline
 from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
@@ -44,11 +45,11 @@ class Words(Struct):
 class PackedWords(NamedTuple):
     """`Words` as arrays, for the ways to a matcher that pass through Python."""
 
-    text: Bytes  # It ends with SLACK spare bytes.
-    starts: Int32s
-    ends: Int32s
-    text_ends: Int64s
-    origins: Int32s
+    text: NDArray[np.uint8]  # It ends with SLACK spare bytes.
+    starts: NDArray[np.int32]
+    ends: NDArray[np.int32]
+    text_ends: NDArray[np.int64]
+    origins: NDArray[np.int32]
 
     @classmethod
     def of(cls, words: Words) -> Self:
@@ -60,7 +61,7 @@ class PackedWords(NamedTuple):
         _load(words := words or Words(), *self)
         return words
 
-    def spans(self) -> Int32s:
+    def spans(self) -> NDArray[np.int32]:
         """Returns each word's start and end in its text. The origins must have been recorded."""
         return np.stack([self.origins[self.starts], self.origins[self.ends - 1] + 1], 1)
 

@@ -106,7 +106,7 @@ def _warm_up(model: Model, pieces: UnigramPieces, memo: Memo) -> None:
 
 @functools.cache
 def _whitespace() -> str:
-    return "".join(map(chr, np.flatnonzero(load_unicode().flags & SPACE)))
+    return "".join(map(chr, np.flatnonzero(np.asarray(load_unicode().flags) & SPACE)))
 
 
 def _minds_spaces(charsmap: Charsmap, token: AddedToken) -> bool:
