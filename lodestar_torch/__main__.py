@@ -1,8 +1,9 @@
-"""The command line: `python -m lodestar_torch "Hello, world!"`, or `--check`."""
+"""The command line: `python -m lodestar_torch "Hello, world!"`, `--check` or `--compile`."""
 
 import argparse
 from typing import Any
 
+from ._jit.compile import store_all
 from .check import check
 from .tokenizer import Tokenizer
 
@@ -31,15 +32,23 @@ def main() -> None:
     parser.add_argument(
         "--check", action="store_true", help="compare and time the matchers on built-in text"
     )
+    parser.add_argument(
+        "--compile", action="store_true", help="build every CPU kernel now, as in a Dockerfile"
+    )
     arguments = parser.parse_args()
+    if arguments.compile and arguments != parser.parse_args(["--compile"]):
+        parser.error("--compile builds the kernels of every model, so it takes no other argument")
     if arguments.check and (arguments.texts or arguments.model or arguments.max_length is not None):
         parser.error("--check has its own text and vocabulary, so it takes only --device")
-    if not (arguments.check or arguments.texts):
-        parser.error("give at least one TEXT, or --check")
+    if not (arguments.check or arguments.compile or arguments.texts):
+        parser.error("give at least one TEXT, or --check or --compile")
     try:
         if arguments.check:
             parser.exit(0 if check(arguments.device) else 1)
-        _show(arguments)
+        if arguments.compile:
+            print(f"All {store_all()} kernels are compiled and stored.")
+        else:
+            _show(arguments)
     except (OSError, ValueError, RuntimeError) as error:
         parser.exit(1, f"error: {error}\n")
 

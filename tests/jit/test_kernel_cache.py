@@ -112,6 +112,16 @@ def test_the_real_package_is_cached_until_another_of_its_files_changes(tiny):
     assert tiny.run(code) == (r"b'a\x00b'", COMPILED)
 
 
+def test_the_compile_command_reaches_every_entry():
+    command = [sys.executable, "-m", "lodestar_torch", "--compile"]
+    sources = (path.read_text(encoding="utf-8") for path in SOURCE.rglob("*.py"))
+    entries = sum(source.count("\n@entry\n") for source in sources)
+    assert f"All {entries} kernels" in subprocess.check_output(command, text=True)
+    refused = subprocess.run([*command, "--model", "x"], capture_output=True, text=True)
+    assert refused.returncode == 2
+    assert "takes no other argument" in refused.stderr
+
+
 def test_an_upgrade_between_the_import_and_the_first_call(tiny):
     assert tiny.run(f"import tiny; {upgrade('step')}; {ADD}") == ("11", COMPILED)
     assert tiny.run() == ("12", COMPILED)
