@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from transformers.tokenization_utils_base import PreTrainedTokenizerBase
 
-from ..text.rules import BertNormalization
+from ..text.steps.normalizers import BertNormalization
 
 if TYPE_CHECKING:
     from ..tokenizer import Tokenizer

@@ -41,7 +41,7 @@ class WordMatcher(Protocol):
     sizes: NDArray[np.int32]  # This holds each id's size in bytes.
     prefix: bytes  # It is counted in the size of each piece after a word's first.
     most_tokens_per_word: int
-    most_tokens_per_char: int
+    most_tokens_per_char: int  # This counts normalized characters.
 
     @property
     def kernel(self) -> int:
@@ -171,7 +171,8 @@ class WordEncoder:
             match_packed(_workspace(matcher, memo), matcher.common_words().as_words(), Tokens())
 
         self.stage, self.matcher, self.memo = stage, matcher, memo or MemoKeeper(warm_up)
-        self.id_count, self.most_tokens_per_char = len(matcher.sizes), matcher.most_tokens_per_char
+        self.id_count = len(matcher.sizes)
+        self.most_tokens_per_char = matcher.most_tokens_per_char * stage.rules.growth
         self.rewrites_text = stage.callback is not None
 
     @lazy

@@ -8,13 +8,13 @@ longest rule wins. The output has a plain space wherever SentencePiece writes `‚
 from collections.abc import Collection
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._jit.compile import entry, inline, kernel
 from .._jit.memory import Buffer, Bytes, Chars, Int32s, Struct, Uint32s
 from .._jit.scalars import select, trailing_zeros
 from .._jit.simd import BLOCK, between, equal, load_chars, store_block
 from .._jit.spans import append, as_chars, copy16, reserve, store8
+from .darts import DEAD_END, LABEL, NO_RULE, follow, has_child, root_of, split_blob
 from .normalize import ENTRY, SPACE, TABLE_CHARS
 from .scan import NOT_FOUND, longest_at
 from .trie import Keys, pack_trie
@@ -23,10 +23,7 @@ from .unicode import code_points, from_utf8, to_utf8, without_surrogate
 SPACE_SYMBOL = "‚ñÅ"
 
 _SYMBOL = ord(SPACE_SYMBOL)
-_UNIT_BLOCK = 256  # a node's children all lie in one such block
-_VALUE_BIT, _HAS_LEAF = 1 << 31, 1 << 8
-_DEAD_END = -1
-_LONGEST_RULE, _LONGEST_REPLACEMENT = 64, 1024  # far beyond any real map's
+_LONGEST_RULE = 64  # This is far beyond any real map's.
 _CHARS_AT_ONCE = 24  # through the table, before looking for a run of ASCII again
 _NOT_IN_TABLE = 0xFF  # as an entry's size
 
@@ -52,31 +49,9 @@ class Normalized(Struct):
     after_space: bool  # a space that came next would be dropped
 
 
-def _split_blob(blob: bytes) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
-    """The units and replacements, checked so that no walk can leave either."""
-    if not blob:  # no rules: one block whose units all carry a label that does not lead to them
-        return (np.arange(_UNIT_BLOCK) ^ 1).astype(np.uint32), np.zeros(1, np.uint8)
-    size = int.from_bytes(blob[:4], "little")
-    if size and size % (4 * _UNIT_BLOCK) == 0 and 4 + size < len(blob) and blob[-1] == 0:
-        units, text = np.frombuffer(blob, "<u4", size // 4, 4), blob[4 + size :]
-        replacements, wide = np.frombuffer(text, np.uint8), units.astype(np.int64)
-        is_node = wide & _VALUE_BIT == 0
-        children = np.arange(len(units)) ^ (wide >> 10 << (wide >> 6 & 8))
-        if is_node[0] and (children[is_node] < len(units)).all():
-            values = wide[children[is_node & (wide & _HAS_LEAF != 0)]] & ~_VALUE_BIT
-            if (
-                (values < len(text)).all()
-                and (replacements[values] & 0xC0 != 0x80).all()
-                and text.decode(errors="ignore").encode() == text
-                and max(map(len, text.split(b"\0"))) <= _LONGEST_REPLACEMENT
-            ):
-                return units, replacements
-    raise ValueError("the model's precompiled character map is damaged")
-
-
 def make_charsmap(blob: bytes, protected: Collection[str]) -> Charsmap:
     """The tables of a precompiled map. The caller may then set `collapses` and `keeps_marks`."""
-    units, replacements = _split_blob(blob)
+    units, replacements = split_blob(blob)
     charsmap = Charsmap(
         units=units,
         replacements=replacements,
@@ -93,44 +68,21 @@ def make_charsmap(blob: bytes, protected: Collection[str]) -> Charsmap:
     table[[_SYMBOL, *firsts], -1] = _NOT_IN_TABLE
     printable = np.arange(SPACE, 127)
     entries, nodes = table[printable], np.asarray(charsmap.nodes)[printable]
-    labels = units[nodes[nodes != _DEAD_END, None] ^ printable] & (_VALUE_BIT | 0xFF)
+    labels = units[nodes[nodes != DEAD_END, None] ^ printable] & LABEL
     is_kept = (entries[:, 0] == printable) & (entries[:, -1] == 1)
     charsmap.keeps_ascii = bool(is_kept.all() and (labels != printable).all())
     return charsmap
-
-
-@inline
-def _children(unit: int, node: int) -> int:
-    return node ^ (unit >> 10 << (unit >> 6 & 8))
-
-
-@inline
-def _has_child(units: Uint32s, node: int, byte: int) -> bool:
-    return units[node ^ byte] & (_VALUE_BIT | 0xFF) == byte
-
-
-@kernel
-def _follow(units: Uint32s, node: int, code: int) -> tuple[int, int]:
-    """The node after a character, and the replacement of the rule that ends there, if any."""
-    utf8, size = to_utf8(without_surrogate(code))
-    unit = 0
-    for _ in range(size):
-        if not _has_child(units, node, utf8 & 0xFF):
-            return _DEAD_END, NOT_FOUND
-        unit = units[node ^ utf8 & 0xFF]
-        node, utf8 = _children(unit, node ^ utf8 & 0xFF), utf8 >> 8
-    return node, units[node] & ~_VALUE_BIT if unit & _HAS_LEAF else NOT_FOUND
 
 
 @entry
 def _fill_tables(charsmap: Charsmap) -> None:
     units, table, replacements = charsmap.units, charsmap.table, charsmap.replacements
     for code in range(TABLE_CHARS):
-        charsmap.nodes[code], replacement = _follow(units, _children(units[0], 0), code)
+        charsmap.nodes[code], replacement = follow(units, root_of(units), code)
         utf8, size = to_utf8(without_surrogate(code))
         charsmap.leads[code] = utf8 & 0xFF
         store8(table, code * ENTRY, utf8)
-        if replacement != NOT_FOUND:
+        if replacement != NO_RULE:
             size, is_plain = 0, True
             while replacements[replacement + size] and size < ENTRY:
                 byte = table[code * ENTRY + size] = replacements[replacement + size]
@@ -154,18 +106,18 @@ def _apply_rule(charsmap: Charsmap, text: Chars, at: int, out: Normalized) -> in
     """Writes what the text at `at` becomes, and returns where the rest starts."""
     units, replacements = charsmap.units, as_chars(charsmap.replacements)
     piece, end = longest_at(charsmap.protected, text, at)
-    replacement = NOT_FOUND
+    replacement = NO_RULE
     if piece == NOT_FOUND:
-        node, end = _children(units[0], 0), at + 1
+        node, end = root_of(units), at + 1
         for i in range(at, min(len(text), at + _LONGEST_RULE)):
-            node, found = _follow(units, node, text[i])
-            if node == _DEAD_END:
+            node, found = follow(units, node, text[i])
+            if node == DEAD_END:
                 break
-            if found != NOT_FOUND:
+            if found != NO_RULE:
                 replacement, end = found, i + 1
     i, is_leading = at, True
-    while i < end if replacement == NOT_FOUND else replacements[replacement]:
-        if replacement == NOT_FOUND:
+    while i < end if replacement == NO_RULE else replacements[replacement]:
+        if replacement == NO_RULE:
             code, i = text[i], i + 1
         else:
             code, replacement = from_utf8(replacements, replacement)
@@ -212,7 +164,7 @@ def normalize(charsmap: Charsmap, text: Chars, at: int, stop: int, out: Normaliz
             if not is_regular:
                 break
             node, count = nodes[code], table[code * ENTRY + ENTRY - 1]
-            goes_on = (node != _DEAD_END) & _has_child(units, max(node, 0), leads[following])
+            goes_on = (node != DEAD_END) & has_child(units, max(node, 0), leads[following])
             if goes_on | (count == _NOT_IN_TABLE):
                 is_regular = False
                 break

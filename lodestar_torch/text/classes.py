@@ -1,15 +1,26 @@
 """The ways to split text, and the class that each gives to every code point."""
 
 import functools
+import itertools
 import re
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import unicode
-from .split import ALONE, DROPPED, IN_OTHER_RUN, IN_WORD
+from .split import (
+    ALONE,
+    DROPPED,
+    ENDS_WORD,
+    IN_DIGITS,
+    IN_OLDER_OTHER_RUN,
+    IN_OTHER_RUN,
+    IN_PUNCTUATION,
+    IN_WORD,
+    STARTS_WORD,
+)
 
 Kind = Literal[
     "bert",
@@ -17,15 +28,31 @@ Kind = Literal[
     "word_or_non_word",
     "word_or_punctuation",
     "hugging_face_whitespace",  # This is `word_or_non_word` by Hugging Face's older `\w`.
+    "digits",
+    "punctuation",
+    "sequence",
     "none",
     "pattern",  # The kernels leave the text whole, and the pattern splits it afterwards.
 ]
+Behavior = Literal["Isolated", "Removed", "Contiguous", "MergedWithPrevious", "MergedWithNext"]
+PrependScheme = Literal["always", "first", "never"]
+
+
+@dataclass(frozen=True)
+class Metaspace:
+    """The step that replaces spaces by a mark, with the settings that tokenizer.json gives it."""
+
+    replacement: str = "▁"
+    prepend_scheme: PrependScheme = "always"
+    split: bool = True
 
 
 @dataclass(frozen=True)
 class Splitter:
     kind: Kind
     pattern: Any = None
+    behavior: Behavior = "Isolated"  # This says what becomes of "digits" or "punctuation".
+    steps: "tuple[Splitter | Metaspace, ...]" = ()  # These are the parts of a "sequence".
 
     @classmethod
     def of_pattern(cls, pattern: Any) -> Self:
@@ -44,7 +71,38 @@ class Splitter:
 
     @property
     def classes(self) -> NDArray[np.uint8]:
-        return _classes(self.kind)
+        """The class of each code point. A sequence's hold for its steps before any Metaspace."""
+        return _sequence_classes(self.steps) if self.steps else _classes(self.kind, self.behavior)
+
+    @property
+    def metaspaces(self) -> "list[tuple[Metaspace, Splitter]]":
+        """Each Metaspace of a sequence, with the steps that follow it up to the next."""
+        return [
+            (step, Splitter("sequence", steps=_before_metaspace(self.steps[i + 1 :])))
+            for i, step in enumerate(self.steps)
+            if isinstance(step, Metaspace)
+        ]
+
+
+def _before_metaspace(steps: tuple[Splitter | Metaspace, ...]) -> tuple[Splitter, ...]:
+    leading = itertools.takewhile(lambda step: isinstance(step, Splitter), steps)
+    return cast(tuple[Splitter, ...], tuple(leading))
+
+
+@functools.lru_cache(maxsize=16)
+def _sequence_classes(steps: tuple[Splitter | Metaspace, ...]) -> NDArray[np.uint8]:
+    tables = np.stack([step.classes for step in (Splitter("none"), *_before_metaspace(steps))])
+    return np.bitwise_or.reduce(tables) * (tables != DROPPED).all(0)
+
+
+def _delimiter_class(behavior: Behavior, run: int) -> int:
+    return {
+        "Isolated": ALONE,
+        "Removed": DROPPED,
+        "Contiguous": run,
+        "MergedWithPrevious": IN_WORD | ENDS_WORD,
+        "MergedWithNext": IN_WORD | STARTS_WORD,
+    }[behavior]
 
 
 def _matching(character_class: str) -> NDArray[np.bool_]:
@@ -60,16 +118,22 @@ def _matching(character_class: str) -> NDArray[np.bool_]:
 
 
 @functools.cache
-def _classes(kind: Kind) -> NDArray[np.uint8]:
+def _classes(kind: Kind, behavior: Behavior) -> NDArray[np.uint8]:
     flags = np.asarray(unicode.load_unicode().flags)
     classes = np.full(unicode.CODE_POINTS, IN_WORD, np.uint8)
     match kind:
         case "none" | "pattern":
             return classes
+        case "digits":
+            classes[unicode.load_table("digits").cumsum()] = _delimiter_class(behavior, IN_DIGITS)
+            return classes
+        case "punctuation":
+            classes[flags & unicode.PUNCTUATION != 0] = _delimiter_class(behavior, IN_PUNCTUATION)
+            return classes
         case "bert":
             classes[flags & unicode.PUNCTUATION != 0] = ALONE
         case "hugging_face_whitespace":
-            classes[flags & unicode.WORD == 0] = IN_OTHER_RUN
+            classes[flags & unicode.WORD == 0] = IN_OLDER_OTHER_RUN
         case "word_or_non_word":
             classes[~_matching(r"\w")] = IN_OTHER_RUN
         case "word_or_punctuation":

@@ -24,10 +24,12 @@ from .._jit.simd import (
     store_block,
     store_series,
 )
-from .._jit.spans import copy16, store8, subspan
+from .._jit.spans import copy16, reserve, store8, subspan
 from . import unicode
 from .unicode import BREAK, Unicode, find_replacement, load_unicode, to_utf8, without_surrogate
+from .words import SLACK, Words, check_size
 
+STRETCH = 1 << 13  # Text is normalized this many characters at a time.
 TABLE_CHARS = 0x10000
 ENTRY = 16  # A table entry holds a character's bytes, and their count in its last byte.
 MOST_BYTES_PER_CHAR = ENTRY - 1
@@ -55,7 +57,8 @@ def load_normalizer(**steps: bool) -> Normalizer:
 
 
 @kernel
-def _write_output(normalizer: Normalizer, code: int, out: Bytes, at: int) -> int:
+def write_code(normalizer: Normalizer, code: int, out: Bytes, at: int) -> int:
+    """Writes a code point that is already normalized, and returns the end."""
     utf8, size = to_utf8(code)
     punctuation = normalizer.unicode.flags[code] & unicode.PUNCTUATION
     if punctuation and size > 1 and normalizer.break_punctuation:
@@ -67,11 +70,11 @@ def _write_output(normalizer: Normalizer, code: int, out: Bytes, at: int) -> int
 @kernel
 def _write_lowered(normalizer: Normalizer, code: int, out: Bytes, at: int) -> int:
     if not (normalizer.lowercase and normalizer.unicode.flags[code] & unicode.LOWERS):
-        return _write_output(normalizer, code, out, at)
+        return write_code(normalizer, code, out, at)
     rows = normalizer.unicode.lowered
     row = find_replacement(rows, code)
     for i in range(rows[row + 1]):
-        at = _write_output(normalizer, rows[row + 2 + i], out, at)
+        at = write_code(normalizer, rows[row + 2 + i], out, at)
     return at
 
 
@@ -154,12 +157,15 @@ def normalize(
     return at
 
 
-def normalize_str(normalizer: Normalizer, text: str) -> bytes:
-    """Returns the bytes that the text stage makes of one string, BREAKs included."""
-    out = np.empty(len(text) * MOST_BYTES_PER_CHAR + BLOCK, np.uint8)
-    return out[: _write_chars(normalizer, unicode.code_points(text), out)].tobytes()
-
-
-@entry
-def _write_chars(normalizer: Normalizer, text: Chars, out: Bytes) -> int:
-    return normalize(normalizer, text, out, 0, subspan(normalizer.unicode.lowered, 0, 0), 0)
+@inline
+def append_normalized(
+    normalizer: Normalizer, text: Chars, words: Words, aligned: bool, first_origin: int
+) -> None:
+    """Appends to `words.text`, and if `aligned` is set, to `words.origins`."""
+    for first in range(0, len(text), STRETCH):  # This keeps the room for the worst case small.
+        chars = subspan(text, first, min(first + STRETCH, len(text)))
+        room = len(chars) * MOST_BYTES_PER_CHAR + BLOCK + SLACK
+        out, origins = reserve(words.text, room), reserve(words.origins, room if aligned else 0)
+        end = normalize(normalizer, chars, out, words.text.size, origins, first_origin + first)
+        check_size(end)
+        words.text.size, words.origins.size = end, end if aligned else 0

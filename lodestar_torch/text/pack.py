@@ -4,19 +4,19 @@ A long text is cut where nothing can reach across the cut. That keeps the buffer
 reading stop as soon as there are enough words to fill a row.
 """
 
+from .._jit.calls import raise_any, try_call
 from .._jit.compile import entry, inline, kernel
 from .._jit.memory import Chars
 from .._jit.runs import fill_run
 from .._jit.simd import BLOCK
 from .._jit.spans import append, as_chars, clear, item_size, items, reserve, store8, subspan
-from .normalize import ENTRY, MOST_BYTES_PER_CHAR, SPACE, first_byte, normalize
+from .normalize import ENTRY, SPACE, STRETCH, first_byte
 from .read import CHARS_PER_WORD, NO_LIMIT, TEXTS_AHEAD, Texts, prefetch_text, text_at, word_limit
-from .rules import Rules
+from .rules import Rules, append_text
 from .scan import MARKER_SIZE, NOT_FOUND, Scanner, next_token, reported_span
 from .split import split_bert, split_by_class
-from .words import SLACK, Words, check_size
-
-STRETCH = 1 << 13  # Text is normalized this many characters at a time.
+from .steps.fused import can_cut, is_near_link
+from .words import SLACK, Words
 
 
 @kernel
@@ -33,16 +33,13 @@ def _add_marker(
 
 
 @inline
-def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_origin: int) -> None:
-    """Adds the words of text that holds no raw token."""
-    begin = end = words.text.size
-    for first in range(0, len(text), STRETCH):  # This keeps the room for the worst case small.
-        chars = subspan(text, first, min(first + STRETCH, len(text)))
-        room = len(chars) * MOST_BYTES_PER_CHAR + BLOCK + SLACK
-        out, origins = reserve(words.text, room), reserve(words.origins, room if aligned else 0)
-        end = normalize(rules.normalizer, chars, out, end, origins, first_origin + first)
-        check_size(end)
-        words.text.size, words.origins.size = end, end if aligned else 0
+def _add_stretch(
+    rules: Rules, words: Words, text: Chars, aligned: bool, first_origin: int, at_start: bool
+) -> None:
+    """Adds the words of text that holds no raw token. `at_start` is as for `append_text`."""
+    begin = words.text.size
+    append_text(rules, words, text, aligned, first_origin, at_start)
+    end = words.text.size
 
     scanner, size = rules.normalized_tokens, end - begin
     position = scanned = 0
@@ -50,10 +47,14 @@ def _add_stretch(rules: Rules, words: Words, text: Chars, aligned: bool, first_o
         stretch = as_chars(subspan(items(words.text), begin, end))
         token, start, stop, scanned = next_token(scanner, stretch, scanned, size, position)
         out, upto = reserve(words.text, SLACK), begin + max(position, start)
+        first_word = words.starts.size
         if len(rules.classes):
             split_by_class(rules.classes, out, begin + position, upto, words)
         else:
             split_bert(out, begin + position, upto, words)
+        if rules.has_markings:
+            markings = rules.markings
+            raise_any(try_call(markings.kernel, markings, words, first_word, int(aligned)))
         if token == NOT_FOUND:
             return
         position = stop
@@ -89,9 +90,12 @@ def _tail_start(rules: Rules, text: Chars, count: int) -> int:
 def _next_cut(rules: Rules, text: Chars, at: int, words_wanted: int) -> int:
     # Wide strings are often CJK, with a word to a character.
     at += min(STRETCH, words_wanted * (CHARS_PER_WORD if item_size(text) == 1 else 2) + BLOCK // 4)
-    while at < len(text) and not rules.cuts[first_byte(rules.normalizer, text[at])]:
+    while at < len(text):
         before = text[at - 1] if text[at] == SPACE else 0
-        if 0 < before < 0x80 and rules.cuts_after[first_byte(rules.normalizer, before)]:
+        splits = rules.cuts[first_byte(rules.normalizer, text[at])] or (
+            0 < before < 0x80 and rules.cuts_after[first_byte(rules.normalizer, before)]
+        )
+        if splits and (not rules.has_steps or can_cut(rules.steps, text, at)):
             break
         at += 1
     return min(at, len(text))
@@ -100,17 +104,24 @@ def _next_cut(rules: Rules, text: Chars, at: int, words_wanted: int) -> int:
 @inline
 def _advance(rules: Rules, texts: Texts, words: Words, text: Chars) -> None:
     """Adds the words up to the next cut or raw token."""
-    scanner, aligned, position = rules.raw_tokens, texts.aligned, words.position
+    scanner, position = rules.raw_tokens, words.position
+    aligned = texts.aligned or rules.needs_origins
     shift = texts.shifts[words.index] if len(texts.shifts) else 0
     if len(texts.rewritten) and texts.rewritten[words.index]:
         words.scanned = len(text)
     if words.cut <= position:
         words.cut = _next_cut(rules, text, position, words.room)
+    at_start = position == words.last_token_end
+    if rules.has_steps and rules.steps.can_lag and aligned and at_start:
+        # What happens to the first characters may shift the origins of all the others.
+        is_at_risk = is_near_link(rules.steps, subspan(text, position, len(text)), 0)
+        words.cut = len(text) if is_at_risk else words.cut
     token, start, stop, words.scanned = next_token(
         scanner, text, words.scanned, words.cut, words.last_token_end
     )
     if position < start:
-        _add_stretch(rules, words, subspan(text, position, start), aligned, shift + position)
+        stretch = subspan(text, position, start)
+        _add_stretch(rules, words, stretch, aligned, shift + position, at_start)
     if start < stop:
         begin, end = reported_span(scanner, text, start, stop, start, stop)
         _add_marker(words, scanner, token, aligned, shift + begin, shift + end)
@@ -159,7 +170,7 @@ def pack_range(rules: Rules, texts: Texts, words: Words, first: int, last: int) 
     fill_run(reserve(words.text, SLACK), words.text.size, SLACK, 0)
     reserve(words.origins, SLACK * texts.aligned)
     words.text.size += SLACK
-    words.origins.size += SLACK * texts.aligned
+    words.origins.size = words.text.size * texts.aligned
 
 
 @entry

@@ -11,10 +11,14 @@ from .unicode import from_utf8
 from .words import Words
 
 # These say what a character does under `split_by_class`.
+# Neighbours with the same RUN bits form a word. Each kind of run has its own bit, so that the class
+# under several splits is the union of the classes under each.
 DROPPED = 0
-ALONE = 1  # It is a word by itself.
-IN_WORD = 2  # Neighbours of one class form a word.
-IN_OTHER_RUN = 3
+IN_WORD = 1
+IN_OTHER_RUN, IN_OLDER_OTHER_RUN, IN_DIGITS, IN_PUNCTUATION = (IN_WORD | 2 << i for i in range(4))
+RUN = 0x3F
+STARTS_WORD, ENDS_WORD = 0x40, 0x80
+ALONE = IN_WORD | STARTS_WORD | ENDS_WORD
 
 
 @inline
@@ -48,7 +52,7 @@ def split_by_class(classes: Bytes, text: Bytes, begin: int, end: int, words: Wor
     while at < end:
         code, after = from_utf8(as_chars(text), at)
         current = classes[code]
-        boundary = (current != previous) | (current == ALONE)
+        boundary = (current ^ previous) & RUN | current & STARTS_WORD | previous & ENDS_WORD != 0
         # This is kept only if the count moves on, which avoids a branch.
         starts[started] = ends[ended] = at
         started += boundary & (current != DROPPED)

@@ -9,14 +9,14 @@ from . import custom
 from .added import AddedToken
 from .classes import Splitter
 from .inputs import Inputs
-from .normalize import normalize_str
 from .pack import pack_all
 from .read import Texts, read_whole
-from .rules import BertNormalization, Rules, make_rules
+from .rules import Rules, make_rules, normalize_str
+from .steps.normalizers import BertNormalization, Steps
 from .unicode import BREAK
 from .words import PackedWords, Words
 
-Normalization = BertNormalization | Callable[[str], str] | None
+Normalization = Steps | BertNormalization | Callable[[str], str] | None
 
 
 def _read_whole(strings: list[str], aligned: bool) -> Texts:
@@ -48,9 +48,9 @@ class TextStage:
         self.pattern = splitter.pattern
         self.callback = normalization if callable(normalization) else None
         self.is_compiled = self.pattern is None and self.callback is None
-        steps = (
-            normalization if isinstance(normalization, BertNormalization) else BertNormalization()
-        )
+        if isinstance(normalization, BertNormalization):
+            normalization = (normalization,)
+        steps = normalization if isinstance(normalization, tuple) else ()
         rewrite = functools.partial(custom.checked, self.callback or str)
         self.rules = make_rules(
             steps, splitter, added, find_special=find_special, trim=trim, rewrite=rewrite
@@ -92,4 +92,4 @@ class TextStage:
     def normalize(self, text: str) -> str:
         if self.callback:
             return "".join(self._rewrite(self.callback, [text]).strings)
-        return normalize_str(self.rules.normalizer, text).replace(bytes([BREAK]), b"").decode()
+        return normalize_str(self.rules, text).replace(bytes([BREAK]), b"").decode()

@@ -5,6 +5,7 @@
 
 import functools
 from importlib import resources
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,10 +37,21 @@ class Unicode(Struct):
     lowered: Int32s
 
 
+def load_table(name: str) -> NDArray[Any]:
+    """Returns one of the recorded arrays. The script that records them describes each."""
+    with DATA_FILE.open("rb") as file, np.load(file) as tables:
+        return tables[name]
+
+
 @functools.cache
 def load_unicode() -> Unicode:
-    with DATA_FILE.open("rb") as file, np.load(file) as tables:
-        return Unicode(**tables)
+    return Unicode(**{name: load_table(name) for name in Unicode.fields})
+
+
+@functools.cache
+def whitespace() -> str:
+    """Returns all the whitespace characters."""
+    return "".join(map(chr, np.flatnonzero(np.asarray(load_unicode().flags) & SPACE)))
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._jit.compile import entry, inline
-from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
+from .._jit.memory import Buffer, Bytes, Chars, Int32s, Int64s, Struct
 from .._jit.simd import BLOCK
 from .._jit.spans import assign
 
@@ -40,6 +40,10 @@ class Words(Struct):
     cut: int  # The current stretch ends here.
     last_token_end: int
     room: int  # This many more of the text's words can matter. It is 0 between texts.
+    # A sequence of normalizer steps reads the first of these, and works in the others.
+    unread: Chars
+    chars: Buffer[np.int64]
+    spare_chars: Buffer[np.int64]
 
 
 class PackedWords(NamedTuple):

@@ -171,8 +171,8 @@ def test_an_old_checkpoint(tmp_path):
     ("file", "changes", "cause"),
     [
         ("tokenizer.json", {"model": {"type": "BPE"}}, "BPE"),
-        ("tokenizer.json", {"normalizer": {"type": "NFKC"}}, "NFKC"),
-        ("tokenizer.json", {"pre_tokenizer": {"type": "Metaspace"}}, "Metaspace"),
+        ("tokenizer.json", {"normalizer": {"type": "ByteLevel"}}, "normalizer ByteLevel"),
+        ("tokenizer.json", {"pre_tokenizer": {"type": "UnicodeScripts"}}, "UnicodeScripts"),
         ("tokenizer.json", {"post_processor": {"type": "ByteLevel"}}, "ByteLevel"),
         ("tokenizer.json", {"decoder": {"type": "CTC"}}, "CTC"),
         ("tokenizer.json", {"model": {"type": "WordPiece"}}, "malformed"),

@@ -103,13 +103,13 @@ def test_the_real_package_is_cached_until_another_of_its_files_changes(tiny):
     archive = shutil.make_archive(tiny.folder / "app", "zip", tiny.folder, "lodestar_torch")
     code = (
         "from lodestar_torch.text.normalize import *; "
-        "print(normalize_str(load_normalizer(clean=True), 'a\\0b'))"
+        "print(load_normalizer(clean=True).table[ENTRY - 1])"  # This is the size of U+0000.
     )
-    assert tiny.run(search(archive) + code, PYTHONHASHSEED=1) == ("b'ab'", COMPILED)
-    assert tiny.run(search(archive) + code, PYTHONHASHSEED=2) == ("b'ab'", LOADED)
+    assert tiny.run(search(archive) + code, PYTHONHASHSEED=1) == ("0", COMPILED)
+    assert tiny.run(search(archive) + code, PYTHONHASHSEED=2) == ("0", LOADED)
     callee = tiny.folder / "lodestar_torch/text/unicode.py"
     callee.write_text(callee.read_text().replace("CONTROL = 1 ", "CONTROL = 0 "))
-    assert tiny.run(code) == (r"b'a\x00b'", COMPILED)
+    assert tiny.run(code) == ("1", COMPILED)
 
 
 def test_the_compile_command_reaches_every_entry():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import IDS, assert_same, examples_for, random_text, small, small_oracle, texts
 from tokenizers import normalizers, pre_tokenizers
 
-from lodestar_torch.text.pack import STRETCH
+from lodestar_torch.text.normalize import STRETCH
 
 SCALARS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 

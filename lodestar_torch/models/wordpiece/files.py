@@ -6,8 +6,15 @@ from typing import Any
 from ...checkpoint.classes import BERT, CLASSES, GENERIC
 from ...checkpoint.description import Checkpoint
 from ...checkpoint.folder import Folder
-from ...text.classes import Splitter, portable_pattern, splitter_for_portable
-from ...text.rules import BertNormalization
+from ...text.classes import Splitter
+from ...text.steps.normalizers import (
+    BertNormalization,
+    Named,
+    Steps,
+    normalizer_json,
+    read_normalizer,
+)
+from ...text.steps.pre_tokenizers import pre_tokenizer_json, read_pre_tokenizer
 from ..base import Spec
 from ..spec_files import Json, read_shared
 from .model import Decoding, WordPiece
@@ -17,18 +24,12 @@ from .vocabulary import WordPieceVocabulary, read_pieces
 
 MODEL_FILES = (BERT.model_file,)
 
-_SPLITTERS = {
-    "BertPreTokenizer": Splitter("bert"),
-    "WhitespaceSplit": Splitter("whitespace"),
-    "Whitespace": Splitter("hugging_face_whitespace"),
-}
 # Each row has an option, its key in tokenizer_config.json, and its key in a BertNormalizer.
 _NORMALIZER_OPTIONS = (
     ("lower_case_before_tokenization", "do_lower_case", "lowercase"),
     ("remove_non_spacing_marks", "strip_accents", "strip_accents"),
     ("individually_tokenize_cjk", "tokenize_chinese_chars", "handle_chinese_chars"),
 )
-_KEPT_MATCHES = {"type": "Split", "behavior": "Removed", "invert": True}
 # transformers drops these from the end of a line in vocab.txt. Python's own list has four more.
 _WHITESPACE = " \t\v\f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
@@ -38,10 +39,7 @@ _WHITESPACE = " \t\v\f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
 def _splitter(checkpoint: Checkpoint) -> Splitter:
     if (step := checkpoint.folder.pipeline.get("pre_tokenizer")) is None:
         return Splitter("bert" if checkpoint.rebuilds else "none")
-    splitter = _SPLITTERS.get(step["type"])
-    if _KEPT_MATCHES.items() <= step.items():
-        splitter = splitter_for_portable(step["pattern"].get("Regex", ""))
-    return splitter or checkpoint.folder.refuse("pre-tokenizer", step["type"])
+    return read_pre_tokenizer(step, checkpoint.folder.refuse)
 
 
 def _decoding(checkpoint: Checkpoint, prefix: str) -> Decoding:
@@ -53,11 +51,36 @@ def _decoding(checkpoint: Checkpoint, prefix: str) -> Decoding:
     return "spaced" if step is None else "tidy" if step["cleanup"] else "joined"
 
 
+def _own_steps(checkpoint: Checkpoint, keywords: dict[str, Any]) -> Steps | None:
+    """Returns tokenizer.json's normalizer, unless it is BERT's or a class's config replaces it."""
+    folder = checkpoint.folder
+    component = folder.pipeline.get("normalizer")
+    if component is None or component["type"] == "BertNormalizer":
+        return None
+    steps = read_normalizer(component, folder.refuse)
+    if checkpoint.rebuilds and any(key in checkpoint.settings for _, key, _ in _NORMALIZER_OPTIONS):
+        return None
+    for option, _, _ in _NORMALIZER_OPTIONS:
+        if keywords.get(option) is not None:
+            folder.refuse("option", option, f" with the normalizer {component['type']}")
+    return steps
+
+
+def _summary(steps: Steps) -> Json:
+    """Returns what some steps do, as the settings of a BertNormalizer."""
+    bert = [step for step in steps if isinstance(step, BertNormalization)]
+    return {
+        "lowercase": Named("Lowercase") in steps or any(step.lowercase for step in bert),
+        "strip_accents": Named("StripAccents") in steps or any(step.strip_marks for step in bert),
+        "handle_chinese_chars": any(step.space_cjk for step in bert),
+    }
+
+
 def _normalizer(checkpoint: Checkpoint) -> Json:
     """Returns a BertNormalizer's settings. A class's config wins over tokenizer.json."""
     step = checkpoint.folder.pipeline.get("normalizer")
     if step is not None and step["type"] != "BertNormalizer":
-        checkpoint.folder.refuse("normalizer", step["type"])
+        step = None
     if not checkpoint.rebuilds:
         return step or dict.fromkeys(("clean_text", "lowercase", "handle_chinese_chars"), False)
     settings = checkpoint.settings
@@ -98,7 +121,8 @@ def read_spec(
     """Reads a checkpoint. `keywords` are the caller's options, which win over the files."""
     named = {role: keywords[option] for role, option in ROLE_OPTIONS.items() if option in keywords}
     checkpoint = Checkpoint(folder, "WordPiece", named)
-    model, normalizer = checkpoint.model, _normalizer(checkpoint)
+    model, own_steps = checkpoint.model, _own_steps(checkpoint, keywords)
+    normalizer = _normalizer(checkpoint) if own_steps is None else _summary(own_steps)
     ids = _piece_ids(checkpoint)
     given = given_ids(options_type(**keywords))
     tokens = checkpoint.special_tokens(ids, given=given)
@@ -138,20 +162,12 @@ def read_spec(
     steps, splitter = spec.model.normalization, _splitter(checkpoint)
     if isinstance(steps, BertNormalization):
         steps = replace(steps, clean=normalizer.get("clean_text") is not False)
+        steps = steps if own_steps is None else own_steps
     if options.pre_tokenizer or not options.apply_basic_tokenization:
         splitter = spec.model.splitter
     decoding = _decoding(checkpoint, prefix)
     settled = replace(spec.model, normalization=steps, splitter=splitter, decoding=decoding)
     return read_shared(replace(spec, model=settled), checkpoint, tokens, len(vocabulary))
-
-
-def _splitter_json(splitter: Splitter) -> dict[str, Any] | None:
-    if splitter.kind == "none":
-        return None
-    for name, known in _SPLITTERS.items():
-        if splitter == known:
-            return {"type": name}
-    return {**_KEPT_MATCHES, "pattern": {"Regex": portable_pattern(splitter)}}
 
 
 def spec_json(spec: Spec[WordPiece]) -> tuple[Json, Json]:
@@ -164,7 +180,7 @@ def spec_json(spec: Spec[WordPiece]) -> tuple[Json, Json]:
         )
     pipeline: dict[str, Any] = {
         "normalizer": None,
-        "pre_tokenizer": _splitter_json(spec.model.splitter),
+        "pre_tokenizer": pre_tokenizer_json(spec.model.splitter),
         "decoder": None,
         "model": {
             "type": "WordPiece",
@@ -181,15 +197,11 @@ def spec_json(spec: Spec[WordPiece]) -> tuple[Json, Json]:
             "cleanup": spec.model.decoding == "tidy",
         }
     config: dict[str, Any] = {}
-    if steps is not None:
-        pipeline["normalizer"] = {"type": "BertNormalizer", "clean_text": steps.clean}
-        values = (
-            steps.lowercase,
-            None if steps.strip_marks == steps.lowercase else steps.strip_marks,
-            steps.space_cjk,
-        )
-        for (_, config_key, normalizer_key), value in zip(_NORMALIZER_OPTIONS, values, strict=True):
-            config[config_key] = pipeline["normalizer"][normalizer_key] = value
+    if isinstance(steps, BertNormalization):
+        written = pipeline["normalizer"] = normalizer_json((steps,)) or {}
+        config = {name: written[key] for _, name, key in _NORMALIZER_OPTIONS}
+    elif steps is not None:
+        pipeline["normalizer"] = normalizer_json(steps)
     config["tokenizer_class"] = _saved_class(spec)
     return pipeline, config
 

@@ -15,7 +15,7 @@ from . import cpu
 class Pieces:
     """A `WordMatcher`, whose trie the Triton kernels also read."""
 
-    most_tokens_per_char = 3  # No character normalizes to more characters than this.
+    most_tokens_per_char = 1
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...checkpoint.template import Template
 from ...text.added import AddedToken
 from ...text.classes import Splitter
-from ...text.rules import BertNormalization
+from ...text.steps.normalizers import BertNormalization
 from ...text.trie import MOST_IDS
 from ..base import RowSettings, Spec
 from .model import WordPiece

@@ -1,0 +1,1 @@
+"""Hugging Face's normalizer and pre-tokenizer steps, which compose in any order."""
