@@ -360,7 +360,8 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         Args:
             texts: One `str`, any iterable of them (such as a list, an array or a column), or an
                 iterable of (first, second) pairs.
-            text_pair: The second text of each row. There must be as many as `texts`.
+            text_pair: The second text of each row. There must be as many as `texts`, but one
+                `str` on either side, such as a query, goes with every text on the other.
             device: Where the tensors go, if not to the tokenizer's device.
             out: Contiguous 2-D tensors of one shape to write into, by name. They settle the
                 outputs, the width, the dtype and the device. Spare rows become padding, and
@@ -454,7 +455,8 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
 
         Args:
             texts: Any iterable of texts, such as a list, a file or a generator.
-            text_pair: An iterable of the rows' second texts.
+            text_pair: An iterable of the rows' second texts. One `str` on either side goes with
+                every text on the other.
             batch_size: The most texts in a batch.
             max_tokens: Group texts of like length, into batches of at most this many positions,
                 padding included. A longer text gets a batch to itself. Without this keyword, rows

@@ -5,7 +5,7 @@ import contextlib
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sized
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice, repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -54,9 +54,15 @@ def stream(
                 "max_tokens groups whole rows, so it cannot go with return_overflowing_tokens"
             )
     rows = _rows(texts, "texts")
-    total = len(rows) if isinstance(rows, Sized) else None
+    total = _length(rows)
     if text_pair is not None:
-        rows = _paired(rows, _rows(text_pair, "text_pair"))
+        seconds = _rows(text_pair, "text_pair")
+        if isinstance(texts, str):  # One text goes with each of the other side's.
+            rows, total = zip(repeat(texts), seconds), _length(seconds)
+        elif isinstance(text_pair, str):
+            rows = zip(rows, repeat(text_pair))
+        else:
+            rows = _paired(rows, seconds)
     if prefetch is None:
         is_quick = (
             batch_size * request.usual_width <= _QUICK_POSITIONS
@@ -72,13 +78,17 @@ def stream(
     return _deliver(batches, total, progress)
 
 
+def _length(rows: Iterable[Any]) -> int | None:
+    return len(rows) if isinstance(rows, Sized) else None
+
+
 def _is_in_memory(texts: Any) -> bool:
     """Tells whether another thread may safely read the texts.
 
     A source that is not in memory may be bound to the caller's thread, as a sqlite3 cursor is.
     """
     is_array = hasattr(texts, "tolist") or hasattr(texts, "to_pylist")
-    return texts is None or type(texts) in (list, tuple) or is_array
+    return texts is None or type(texts) in (str, list, tuple) or is_array
 
 
 def _rows(texts: Iterable[Any], name: str) -> Iterable[Any]:

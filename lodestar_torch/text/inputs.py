@@ -128,6 +128,10 @@ def gather(texts: Any, text_pair: Any = None, is_split: bool = False) -> Inputs:
     rows, texts_per_row = listed(texts, "texts"), 1
     if text_pair is not None:
         firsts, seconds = rows, listed(text_pair, "text_pair")
+        if isinstance(texts, str):  # One text goes with each of the other side's.
+            firsts *= len(seconds)
+        elif isinstance(text_pair, str):
+            seconds *= len(firsts)
         if len(firsts) != len(seconds):
             raise ValueError(f"texts has {len(firsts)} rows, but text_pair has {len(seconds)}")
         rows, texts_per_row = firsts * 2, 2

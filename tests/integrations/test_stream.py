@@ -30,6 +30,22 @@ def test_batches_come_in_order(where):
     assert as_lists(batches[2]) == as_lists(tok(TEXTS[40:], TEXTS[9::-1], max_length=9))
 
 
+@pytest.mark.parametrize("count", [0, 1, 7])
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_text_goes_with_each_of_many(tok, order, count):
+    def sides(container):
+        return ("a query", container(TEXTS[:count]))[::order]
+
+    repeated = (["a query"] * count, TEXTS[:count])[::order]
+    for container in (list, iter):
+        assert as_lists(tok(*sides(container))) == as_lists(tok(*repeated))
+        assert torch.equal(
+            tok.encode_ragged(*sides(container)).ids, tok.encode_ragged(*repeated).ids
+        )
+        streams = (tok.stream(*texts, batch_size=3) for texts in (sides(container), repeated))
+        assert all(as_lists(a) == as_lists(b) for a, b in zip(*streams, strict=True))
+
+
 def test_grouping_by_length(tok):
     rows = {}
     for batch in tok.stream(TEXTS * 7, batch_size=5, max_tokens=40, pad_to_multiple_of=4):
