@@ -53,6 +53,12 @@ def item_size(code: Code, span: SpanCode) -> ir.Value:
     return span.item_size
 
 
+@primitive(types.int64)
+def start_of(code: Code, span: SpanCode) -> ir.Value:
+    """Returns the address of a span's first item."""
+    return code.builder.ptrtoint(span.address, i64)
+
+
 @primitive(_span_of)
 def items(code: Code, buffer: BufferCode) -> ir.Value:
     """Returns a span of a buffer's items."""

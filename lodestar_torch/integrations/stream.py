@@ -19,13 +19,15 @@ from ..runtime.devices import Device
 from ..runtime.pipeline import Finish, Pipeline, Result
 from ..runtime.route import ON_CPU, Route
 from ..text.arguments import whole_number
-from ..text.inputs import PAIRS, SINGLES, check_collection, gather
+from ..text.arrow import arrow_column
+from ..text.inputs import PAIRS, SINGLES, ArrowRows, arrow_rows, check_collection, gather
 from .prefetch import run_ahead
 
 GROUPED_BATCHES = 64  # Texts are sorted by length this many full batches at a time.
 
 # This yields each batch with the number of texts in it.
 Counted = Generator[tuple[Batch, int], None, None]
+Rows = list[Any] | ArrowRows
 
 _END = object()
 # A batch of up to this many positions takes about as long to make as to pass between threads.
@@ -63,6 +65,8 @@ def stream(
             rows = zip(rows, repeat(text_pair))
         else:
             rows = _paired(rows, seconds)
+    if in_place := arrow_rows(texts, text_pair, keywords.get("is_split_into_words", False)):
+        total = len(in_place)
     if prefetch is None:
         is_quick = (
             batch_size * request.usual_width <= _QUICK_POSITIONS
@@ -70,11 +74,12 @@ def stream(
             and pipeline.matcher != "triton"
             and pipeline.encoder.kernel
         )
-        prefetch = not is_quick and all(map(_is_in_memory, (texts, text_pair)))
+        prefetch = not is_quick and (bool(in_place) or all(map(_is_in_memory, (texts, text_pair))))
     batcher = _Batcher(
         pipeline, keywords, route, batch_size, max_tokens, paired=text_pair is not None
     )
-    batches = _made_ahead(batcher, iter(rows)) if prefetch else batcher.batches(iter(rows))
+    source = in_place or iter(rows)
+    batches = _made_ahead(batcher, source) if prefetch else batcher.batches(source)
     return _deliver(batches, total, progress)
 
 
@@ -95,7 +100,12 @@ def _rows(texts: Iterable[Any], name: str) -> Iterable[Any]:
     if isinstance(texts, str):
         return [texts]
     check_collection(texts, name)
-    return (item.as_py() for item in texts) if hasattr(texts, "to_pylist") else texts
+    return _values(texts) if hasattr(texts, "to_pylist") else texts
+
+
+def _values(array: Any) -> Iterator[Any]:
+    """Yields a pyarrow array's values, which its own iterator would wrap."""
+    yield from arrow_column(array, False) or (item.as_py() for item in array)
 
 
 def _paired(firsts: Iterable[Any], seconds: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
@@ -105,7 +115,10 @@ def _paired(firsts: Iterable[Any], seconds: Iterable[Any]) -> Iterator[tuple[Any
         yield first, second
 
 
-def _chunks(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
+def _chunks(rows: Iterator[Any] | ArrowRows, size: int) -> Iterator[Rows]:
+    if isinstance(rows, ArrowRows):
+        yield from (rows[first : first + size] for first in range(0, len(rows), size))
+        return
     while True:
         chunk: list[Any] = []
         try:
@@ -119,6 +132,10 @@ def _chunks(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
         yield chunk
 
 
+def _picked(rows: Rows, chosen: NDArray[np.int64]) -> Rows:
+    return rows[chosen] if isinstance(rows, ArrowRows) else [rows[i] for i in chosen.tolist()]
+
+
 @dataclass(frozen=True)
 class _Batcher:
     pipeline: Pipeline
@@ -128,7 +145,7 @@ class _Batcher:
     max_tokens: int | None
     paired: bool
 
-    def batches(self, rows: Iterator[Any]) -> Counted:
+    def batches(self, rows: Iterator[Any] | ArrowRows) -> Counted:
         first = 0
         for chunk in _chunks(
             rows, self.batch_size * (1 if self.max_tokens is None else GROUPED_BATCHES)
@@ -146,16 +163,16 @@ class _Batcher:
             yield from batches
             first += len(chunk)
 
-    def _batches_of(self, rows: list[Any], first: int) -> Iterable[tuple[Batch, int]]:
+    def _batches_of(self, rows: Rows, first: int) -> Iterable[tuple[Batch, int]]:
         """Returns the batches of some rows. A bad row raises here, before any batch is taken."""
         if self.max_tokens is None:
             return [(self._batch(rows, first, np.arange(first, first + len(rows))), len(rows))]
         return (
-            (self._batch([rows[i] for i in group.tolist()], first, first + group), len(group))
+            (self._batch(_picked(rows, group), first, first + group), len(group))
             for group in self._groups(self._widths(rows, first), self.max_tokens)
         )
 
-    def _first_bad_row(self, rows: list[Any], first: int) -> tuple[int, Exception | None]:
+    def _first_bad_row(self, rows: Rows, first: int) -> tuple[int, Exception | None]:
         """Finds the first row that cannot join those before it, and its error, or else None."""
         errors: dict[int, Exception] = {}
 
@@ -174,22 +191,25 @@ class _Batcher:
 
     def _run(
         self,
-        rows: list[Any],
+        rows: Rows,
         first: int,
         keywords: dict[str, Any],
         route: Route,
         finish: Finish[Result],
     ) -> Result:
-        texts, text_pair = zip(*rows, strict=True) if self.paired else (rows, None)
-        is_split = keywords.get("is_split_into_words", False)
-        if is_split and isinstance(texts[0], str):
-            raise TypeError(f"row {first} of texts must be a list of words, but is a str")
-        inputs = gather(texts, text_pair, is_split)
+        if isinstance(rows, ArrowRows):
+            inputs = rows.inputs()
+        else:
+            texts, text_pair = zip(*rows, strict=True) if self.paired else (rows, None)
+            is_split = keywords.get("is_split_into_words", False)
+            if is_split and isinstance(texts[0], str):
+                raise TypeError(f"row {first} of texts must be a list of words, but is a str")
+            inputs = gather(texts, text_pair, is_split)
         inputs.first_row = first
         request = self.pipeline.request(inputs.shape, **keywords)
         return self.pipeline.run(inputs, request, route, finish)
 
-    def _widths(self, rows: list[Any], first: int) -> NDArray[np.int64]:
+    def _widths(self, rows: Rows, first: int) -> NDArray[np.int64]:
         """Returns the width that a batch would have for each row alone."""
         unlimited = self.keywords | {"max_positions": 1 << 62}
         counts = self._run(rows, first, unlimited, ON_CPU, output.counts)
@@ -208,7 +228,7 @@ class _Batcher:
             yield order[done : done + count]
             done += count
 
-    def _batch(self, rows: list[Any], first: int, indices: NDArray[np.int64]) -> Batch:
+    def _batch(self, rows: Rows, first: int, indices: NDArray[np.int64]) -> Batch:
         if torch.is_inference_mode_enabled():  # Give ordinary tensors, as a prefetch thread does.
             with torch.inference_mode(False):
                 return self._batch(rows, first, indices)
@@ -228,12 +248,13 @@ def _until(stopped: threading.Event, rows: Iterator[Any]) -> Iterator[Any]:
             raise GeneratorExit
 
 
-def _made_ahead(batcher: _Batcher, rows: Iterator[Any]) -> Counted:
+def _made_ahead(batcher: _Batcher, rows: Iterator[Any] | ArrowRows) -> Counted:
     stopped, device = threading.Event(), batcher.route.device
     on_gpu = device.type == "cuda"
+    rows = rows if isinstance(rows, ArrowRows) else _until(stopped, rows)
     made = (
         (batch, count, torch.cuda.current_stream(device).record_event() if on_gpu else None)
-        for batch, count in batcher.batches(_until(stopped, rows))
+        for batch, count in batcher.batches(rows)
     )
     with contextlib.closing(run_ahead(made, stopped)) as ready:
         for batch, count, filled in ready:

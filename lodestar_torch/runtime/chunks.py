@@ -17,7 +17,9 @@ from ..text.read import (
     GROUP,
     TEXTS_AHEAD,
     WORK_PER_TEXT,
+    Decoded,
     Texts,
+    decode_texts,
     finish_locating,
     locate_some,
     prefetch_text,
@@ -42,6 +44,7 @@ class Chunk(Struct):
     plan: Plan
     first_row: int
     first_position: int  # This is where its rows start when they are not padded.
+    decoded: Decoded  # Worker i uses chunk i's, so that it stays in that worker's cache.
     # Only the Triton route uses these. `staging.py` explains marks.
     words: Words
     first_mark: int
@@ -75,7 +78,7 @@ class Chunks(Struct):
 
 
 def new_chunk() -> Chunk:
-    return Chunk(words=Words(), tokens=Tokens(), plan=Plan())
+    return Chunk(words=Words(), tokens=Tokens(), plan=Plan(), decoded=Decoded())
 
 
 @inline
@@ -189,6 +192,7 @@ def _encode_chunk(chunks: Chunks, index: int, worker: int) -> None:
         return
     if chunks.kernel:
         first, last = strings_of(chunks, index)
+        decode_texts(chunks.texts, first, last, chunks.each[worker].decoded)
         for string in range(first, first + TEXTS_AHEAD):
             prefetch_text(chunks.texts, string, last)
         workspace, tokens = chunks.workspaces[worker], chunks.each[index].tokens
@@ -242,8 +246,8 @@ def shrink(chunks: Chunks) -> None:
         if index < _KEPT_CHUNKS * chunks.pool.size:
             empty(words)
             start_tokens(tokens)
-            clear(chunk.plan.rows, chunk.token_ends)
+            clear(chunk.plan.rows, chunk.token_ends, chunk.decoded.memory)
         else:
             free(words.text, words.starts, words.ends, words.text_ends, words.origins)
             free(tokens.ids, tokens.bounds, tokens.offsets, tokens.word_ids)
-            free(chunk.plan.rows, chunk.token_ends)
+            free(chunk.plan.rows, chunk.token_ends, chunk.decoded.memory)

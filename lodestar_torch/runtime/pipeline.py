@@ -94,28 +94,37 @@ class Pipeline:
         return choose_route(self.matcher, own, triton_failure)
 
     def run(
-        self, inputs: Inputs, request: Request, route: Route | None, finish: Finish[Result]
+        self,
+        inputs: Inputs,
+        request: Request,
+        route: Route | None,
+        finish: Finish[Result],
+        threads: int | None = None,
     ) -> Result:
         """Reads, matches and plans a batch, and returns what `finish` makes of it.
 
         Without a route, the result is for the CPU, and a GPU is used only if Triton was chosen.
-        The Triton route leaves `inputs` without its strings.
+        The Triton route leaves `inputs` without its strings. By default, torch sets `threads`.
         """
         if route is None:
             route = self.route(None) if self.matcher == "triton" else ON_CPU
         scratch = self._borrow(inputs, request, route)
-        scratch.read(inputs, torch.get_num_threads())
-        if route.takes_triton and route.takes_triton(scratch):
-            scratch.make_chunks()
-            is_packed = not self._word_encoder.stage.is_compiled
-            for chunk, words in self._packed_in_python(scratch, inputs) if is_packed else ():
-                words.as_words(chunk.words)
-            self._match_with_triton(scratch, inputs, is_packed)
-        else:
-            if not (kernel := self.encoder.kernel):
-                for chunk, words in self._packed_in_python(scratch, inputs):
-                    self._match_on_cpu(scratch, chunk, words)
-            self._encode(scratch, kernel)
+        scratch.read(inputs, threads or torch.get_num_threads())
+        try:
+            if route.takes_triton and route.takes_triton(scratch):
+                scratch.make_chunks()
+                is_packed = not self._word_encoder.stage.is_compiled
+                for chunk, words in self._packed_in_python(scratch, inputs) if is_packed else ():
+                    words.as_words(chunk.words)
+                self._match_with_triton(scratch, inputs, is_packed)
+            else:
+                if not (kernel := self.encoder.kernel):
+                    for chunk, words in self._packed_in_python(scratch, inputs):
+                        self._match_on_cpu(scratch, chunk, words)
+                self._encode(scratch, kernel)
+        except UnicodeError:  # A kernel cannot say which row it was.
+            inputs.check_utf8()
+            raise
         result = finish(scratch)
         self._idle.append(scratch.released())
         return result
@@ -123,8 +132,9 @@ class Pipeline:
     def pack_words(self, inputs: Inputs, request: Request) -> WordsBuffer:
         """Normalizes and splits a batch that another process will match."""
         scratch = self._borrow(inputs, request, ON_CPU)
+        strings = inputs.as_list()
         scratch.read(inputs, threads=1)
-        strings, texts, buffers = inputs.strings, scratch.chunks.texts, scratch.chunks.each[0].words
+        texts, buffers = scratch.chunks.texts, scratch.chunks.each[0].words
         packed = WordsBuffer.of(
             self._word_encoder.stage.pack(strings, texts, 0, len(strings), buffers)
         )
@@ -206,13 +216,12 @@ class Pipeline:
         self, scratch: CallScratch, inputs: Inputs
     ) -> Iterator[tuple[Chunk, PackedWords]]:
         """Yields each chunk with its words, for a text stage that has steps in Python."""
+        if inputs.strings is not (strings := inputs.as_list()):
+            scratch.read(inputs, scratch.chunks.pool.size)
         scratch.make_chunks()
         stage, shared = self._word_encoder.stage, scratch.chunks
         for index, chunk in enumerate(shared.each[: shared.cuts.size - 1]):
-            yield (
-                chunk,
-                stage.pack(inputs.strings, shared.texts, *chunks.find_strings(shared, index)),
-            )
+            yield chunk, stage.pack(strings, shared.texts, *chunks.find_strings(shared, index))
 
     def _match_on_cpu(self, scratch: CallScratch, chunk: Chunk, words: PackedWords) -> None:
         workspace: Workspace = self._workspaces(scratch, 1)[0]

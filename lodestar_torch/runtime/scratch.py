@@ -3,6 +3,7 @@
 from time import perf_counter_ns
 from typing import Self
 
+import numpy as np
 import torch
 
 from .._jit.compile import preload
@@ -21,6 +22,7 @@ LARGEST_CHUNK = 1 << 17  # The words of this much work fit in the L2 cache.
 
 _MOST_CHUNKS = 1024  # Making a chunk takes as long as encoding it, so this many are kept.
 _LARGE = 1 << 18  # A batch with more characters and tokens than this may leave large buffers.
+_NO_PLACES = np.empty(0, np.int64)
 
 
 class CallScratch:
@@ -62,6 +64,8 @@ class CallScratch:
     def read(self, inputs: Inputs, threads: int) -> None:
         """Locates the strings, and cuts them into chunks for up to `threads` threads."""
         idle_time = perf_counter_ns() - self.released_at
+        if not isinstance(inputs.strings, list):
+            self.chunks.texts.places = inputs.strings.places
         self.size = size = read_and_cut(
             self.chunks, self.request.layout, inputs.strings, inputs.rows, threads, idle_time
         )
@@ -74,5 +78,6 @@ class CallScratch:
             if len(self.chunks.each) > _MOST_CHUNKS:
                 self.chunks.each = self.chunks.each[:_MOST_CHUNKS]
             shrink(self.chunks)
+            self.chunks.texts.places = _NO_PLACES
         self.device_ids, self.released_at = None, perf_counter_ns()
         return self

@@ -23,6 +23,7 @@ from ..batch.plan import FIRST_COUNT, FIRST_START, ROW_CELLS, SECOND_COUNT, SECO
 from ..models.align import align
 from ..models.tokens import end_texts, start_tokens
 from ..text.pack import pack_range
+from ..text.read import decode_texts
 from ..text.rules import Rules
 from ..text.unicode import BREAK
 from ..text.words import MOST_BYTES, Words
@@ -88,6 +89,7 @@ def _stage_chunk(staging: Staging, index: int, worker: int) -> None:
     words = chunk.words if aligned or staging.is_packed else chunks.each[worker].words
     if not staging.is_packed:
         first, last = strings_of(chunks, index)
+        decode_texts(chunks.texts, first, last, chunks.each[worker].decoded)
         pack_range(staging.rules, chunks.texts, words, first, last)
     starts, ends = items(words.starts), items(words.ends)
     chunk.mark_count = len(starts) if aligned else words.text_ends.size

@@ -1,14 +1,17 @@
-"""Gathers a caller's texts, in whatever container, into one private list, or says what is wrong."""
+"""Gathers a caller's texts, in whatever container, into `Inputs`, or says what is wrong."""
 
 import reprlib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .arrow import ArrowColumn, Indices, arrow_column, repeated, runs
 from .read import LONGEST_TEXT
+from .utf8 import NULL, SIZE, Utf8Strings
 
 
 class Shape(NamedTuple):
@@ -22,14 +25,14 @@ SINGLES, PAIRS = Shape(1), Shape(2)
 class Inputs:
     """A batch's strings in reading order; with pairs, first and second texts take turns.
 
-    The list is a copy, so the strings outlive whatever other threads do to the caller's.
+    A list is a copy, so the strings outlive whatever other threads do to the caller's.
     """
 
     __slots__ = ("first_row", "rows", "shape", "strings", "word_bounds")
 
     def __init__(
         self,
-        strings: list[Any],
+        strings: list[Any] | Utf8Strings,
         rows: int,
         shape: Shape = SINGLES,
         word_bounds: NDArray[np.int64] | None = None,
@@ -45,26 +48,48 @@ class Inputs:
         inputs.first_row = self.first_row
         return inputs
 
+    def as_list(self) -> list[Any]:
+        """Returns the strings as a list, which they then stay. Steps in Python need one."""
+        if isinstance(self.strings, Utf8Strings):
+            self.strings = list(self.strings)
+        return self.strings
+
+    def check_utf8(self) -> None:
+        """Raises the error for the first string that is not valid UTF-8, if there is one."""
+        for index, item in enumerate(self.strings):
+            if isinstance(item, UnicodeDecodeError):
+                self.refuse(index)
+
+    def _place_of(self, index: int) -> str:
+        text, word = index, ""
+        if self.word_bounds is not None:
+            text = int(np.searchsorted(self.word_bounds, index, "right")) - 1
+            word = f"word {index - self.word_bounds[text]} in "
+        per_row = self.shape.texts_per_row
+        return word + _place(self.first_row * per_row + text, per_row)
+
     def refuse(self, index: int) -> NoReturn:
         """Raises the error for a string that could not be read."""
-        item, text, word = self.strings[index], index, ""
+        place = self._place_of(index)
+        if isinstance(self.strings, Utf8Strings):
+            if (size := self.strings.places[index, SIZE]) > LONGEST_TEXT:
+                raise ValueError(f"{place} has {size:,} bytes; the limit is {LONGEST_TEXT:,}")
+            if size == NULL:
+                raise TypeError(f"{place} must be a str, but is None (a null, or pandas' nan)")
+        if isinstance(item := self.strings[index], UnicodeDecodeError):
+            raise ValueError(f"{place} {not_utf8(item)}") from None
         if self.shape == SINGLES and index == 0 and _is_pair(item, False):
             row = next(i for i, other in enumerate(self.strings) if not _is_pair(other, False))
             raise TypeError(
                 f"{_place(self.first_row + row, 1)} must be a pair like the rows before it, "
                 f"but is {_describe(self.strings[row])}"
             )
-        if self.word_bounds is not None:
-            text = int(np.searchsorted(self.word_bounds, index, "right")) - 1
-            word = f"word {index - self.word_bounds[text]} in "
-        per_row = self.shape.texts_per_row
-        place = word + _place(self.first_row * per_row + text, per_row)
         if isinstance(item, str):
             raise ValueError(f"{place} has {len(item):,} characters; the limit is {LONGEST_TEXT:,}")
         hint = ""
         if isinstance(item, bytes):
             hint = "; decode it first"
-        elif isinstance(item, list | tuple) and not word:
+        elif isinstance(item, list | tuple) and self.word_bounds is None:
             hint = "; lists of words need is_split_into_words=True, and pairs must fill every row"
         raise TypeError(f"{place} must be a str, but is {_describe(item)}{hint}")
 
@@ -76,6 +101,13 @@ def _place(text: int, texts_per_row: int) -> str:
 
 def _describe(item: object) -> str:
     return "None" if item is None else f"{reprlib.repr(item)} ({type(item).__name__})"
+
+
+def not_utf8(error: UnicodeDecodeError) -> str:
+    """Says where some bytes stop being UTF-8, as the end of a sentence about them."""
+    before = error.object[max(0, error.start - 20) : error.start].decode(errors="ignore")
+    place = f"after {before!r}" if before else "at its start"
+    return f"is not valid UTF-8: it has the byte 0x{error.object[error.start]:02X} {place}"
 
 
 def check_collection(texts: Any, name: str) -> None:
@@ -97,6 +129,8 @@ def _listed(texts: Any, name: str) -> list[Any]:
     if isinstance(texts, str):
         return [texts]
     check_collection(texts, name)
+    if (column := arrow_column(texts, False)) is not None:
+        return list(column)
     if hasattr(texts, "to_pylist"):  # Arrow's arrays iterate over wrappers, not strings.
         return texts.to_pylist()
     return _listed(texts.tolist(), name) if hasattr(texts, "tolist") else list(texts)
@@ -117,13 +151,60 @@ def _is_pair(item: Any, is_split: bool) -> bool:
     return not is_split or all(isinstance(half, list | tuple) for half in item)
 
 
+@dataclass
+class ArrowRows:
+    """Rows whose texts all lie in Arrow's memory. Any of them can be taken without a copy."""
+
+    firsts: ArrowColumn
+    seconds: ArrowColumn | None
+
+    def __len__(self) -> int:
+        return len(self.firsts)
+
+    def __getitem__(self, chosen: slice | Indices) -> "ArrowRows":
+        seconds = None if self.seconds is None else self.seconds[chosen]
+        return ArrowRows(self.firsts[chosen], seconds)
+
+    def inputs(self) -> Inputs:
+        strings, counts = self.firsts.locate()
+        if self.seconds is not None:
+            others, other_counts = self.seconds.locate()
+            turns = np.arange(2 * len(self)).reshape(2, -1).T.ravel()
+            if counts is not None and other_counts is not None:
+                both = np.concatenate([counts, other_counts])
+                counts = both[turns]
+                turns = runs((both.cumsum() - both)[turns], counts)
+            places = np.concatenate([strings.places, others.places]).take(turns, 0)
+            strings = Utf8Strings(places, (strings.owner, others.owner))
+        shape = Shape(1 if self.seconds is None else 2, counts is not None)
+        bounds = None if counts is None else np.append(0, counts.cumsum())
+        return Inputs(strings, len(self), shape, bounds)
+
+
+def arrow_rows(texts: Any, text_pair: Any, is_split: bool) -> ArrowRows | None:
+    """Returns a call's rows if they can be read in place, and otherwise None."""
+    firsts = arrow_column(texts, is_split)
+    if text_pair is None:
+        return None if firsts is None else ArrowRows(firsts, None)
+    seconds = arrow_column(text_pair, is_split)
+    if isinstance(texts, str) and seconds is not None and not is_split:
+        firsts = repeated(texts, len(seconds))
+    if isinstance(text_pair, str) and firsts is not None and not is_split:
+        seconds = repeated(text_pair, len(firsts))
+    if firsts is None or seconds is None or len(firsts) != len(seconds):
+        return None
+    return ArrowRows(firsts, seconds)
+
+
 def gather(texts: Any, text_pair: Any = None, is_split: bool = False) -> Inputs:
-    """Copies a call's texts into `Inputs`. The strings themselves are checked as they are read."""
+    """Makes `Inputs` of a call's texts. The strings themselves are checked as they are read."""
     if text_pair is None and not is_split:  # The two usual cases come first, for speed.
         if type(texts) is str:
             return Inputs([texts], 1)
         if type(texts) is list and texts and type(texts[0]) is str:
             return Inputs(texts := texts.copy(), len(texts))
+    if type(texts) is not list and (arrow := arrow_rows(texts, text_pair, is_split)):
+        return arrow.inputs()
     listed = _listed_sentences if is_split else _listed
     rows, texts_per_row = listed(texts, "texts"), 1
     if text_pair is not None:

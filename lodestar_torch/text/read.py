@@ -4,10 +4,11 @@ import numpy as np
 
 from .._jit.calls import address_of
 from .._jit.compile import entry, inline, kernel
-from .._jit.cpython import chars_at, is_str, list_items, locate_str, object_at
+from .._jit.cpython import chars_at, is_list, is_str, list_items, locate_str, object_at
 from .._jit.memory import Buffer, Bytes, Chars, Int64s, Struct
 from .._jit.simd import BLOCK
-from .._jit.spans import items, prefetch, reserve
+from .._jit.spans import items, prefetch, reserve, start_of
+from . import utf8
 
 NO_LIMIT = 1 << 40
 LONGEST_TEXT = (1 << 31) - 1  # Offsets are held as int32.
@@ -27,9 +28,10 @@ _GROUP_SIZE, _GROUP_WORK, _GROUP_CELLS = range(3)
 
 
 class Texts(Struct):
-    """Strings located in memory. Their list must live, unchanged, while this is in use."""
+    """Strings located in memory. They must live, unchanged, while this is in use."""
 
-    strings: int  # This is the list's address.
+    strings: int  # This is the list's address, or 0 if the strings are UTF-8.
+    places: Int64s  # This is `Utf8Strings.places`, if they are.
     word_limit: int
     tokens_per_char: int  # If given, enough of each two texts is read to tell which is longer.
     table: Buffer[np.int64]
@@ -39,6 +41,12 @@ class Texts(Struct):
     # These are given only for the stretches that a caller's normalizer has rewritten.
     shifts: Int64s  # This is added to each text's offsets.
     rewritten: Bytes  # This marks the normalizer's output, in which no special token counts.
+
+
+class Decoded(Struct):
+    """One worker's room for the code points of UTF-8 strings."""
+
+    memory: Buffer[np.uint8]
 
 
 @inline
@@ -77,8 +85,13 @@ def work_for_group(texts: Texts, group: int) -> int:
 
 @inline
 def start_locating(texts: Texts, strings: object, word_limit: int, tokens_per_char: int) -> int:
-    """Makes room for a list's strings, and returns how many tasks `locate_some` then has."""
-    texts.strings, count = address_of(strings), len(list_items(strings))
+    """Makes room for the strings, and returns how many tasks `locate_some` then has.
+
+    Unless `strings` is a list, they are those of `texts.places`.
+    """
+    texts.strings, count = 0, len(texts.places) // utf8.CELLS
+    if is_list(strings):
+        texts.strings, count = address_of(strings), len(list_items(strings))
     texts.word_limit, texts.tokens_per_char = word_limit, tokens_per_char
     texts.table.size = texts.groups.size = 0
     texts.table.size = len(reserve(texts.table, count * _CELLS))
@@ -87,17 +100,30 @@ def start_locating(texts: Texts, strings: object, word_limit: int, tokens_per_ch
 
 
 @inline
+def _locate(texts: Texts, index: int) -> tuple[int, int, int]:
+    """Returns a string's address, length and item size. The length is negative for no string.
+
+    Until UTF-8 is decoded, its size in bytes stands for its length, which is never more.
+    """
+    if not texts.strings:
+        row = index * utf8.CELLS
+        return texts.places[row + utf8.ADDRESS], texts.places[row + utf8.SIZE], 1
+    listed = list_items(object_at(texts.strings))
+    ahead = listed[min(index + _HEADERS_AHEAD, len(listed) - 1)]
+    prefetch(chars_at(address_of(ahead), 0, 1), 0)
+    if not is_str(listed[index]):
+        return 0, -1, 1
+    return locate_str(listed[index])
+
+
+@inline
 def _locate_group(texts: Texts, first: int, last: int) -> tuple[int, int]:
-    listed, table = list_items(object_at(texts.strings)), items(texts.table)
+    table = items(texts.table)
     limit, tokens_per_char, size, work = texts.word_limit, texts.tokens_per_char, 0, 0
     for index in range(first, last):
-        ahead = listed[min(index + _HEADERS_AHEAD, len(listed) - 1)]
-        prefetch(chars_at(address_of(ahead), 0, 1), 0)
-        item, row = listed[index], index * _CELLS
-        if not is_str(item):
-            return ~index, 0
-        address, length, item_size = locate_str(item)
-        if length > LONGEST_TEXT:
+        row = index * _CELLS
+        address, length, item_size = _locate(texts, index)
+        if not 0 <= length <= LONGEST_TEXT:
             return ~index, 0
         table[row + _ADDRESS], table[row + _LENGTH] = address, length
         table[row + _ITEM_SIZE], table[row + _WORD_LIMIT] = item_size, limit
@@ -131,6 +157,42 @@ def finish_locating(texts: Texts) -> tuple[int, int]:
             return groups[row + _GROUP_SIZE], 0
         size, work = size + groups[row + _GROUP_SIZE], work + groups[row + _GROUP_WORK]
     return size, work
+
+
+@inline
+def _utf8_at(texts: Texts, index: int) -> Chars:
+    row = index * utf8.CELLS
+    return chars_at(texts.places[row + utf8.ADDRESS], texts.places[row + utf8.SIZE], 1)
+
+
+@kernel
+def decode_texts(texts: Texts, first: int, last: int, decoded: Decoded) -> None:
+    """Makes `text_at` right for some strings, until `decoded` is used again.
+
+    It does nothing for a list's strings, and raises a `UnicodeError` for invalid UTF-8.
+    """
+    if texts.strings:
+        return
+    table, room = items(texts.table), 0
+    for index in range(first, last):
+        prefetch_text(texts, index + TEXTS_AHEAD, last)
+        text = _utf8_at(texts, index)
+        size = table[index * _CELLS + _ITEM_SIZE] = utf8.item_size_for(text)
+        room += (len(text) + 1) * size
+    address = start_of(reserve(decoded.memory, room))
+    for index in range(first, last):
+        text, row = _utf8_at(texts, index), index * _CELLS
+        size = table[row + _ITEM_SIZE]
+        if size == utf8.ASCII:
+            table[row + _ITEM_SIZE] = 1
+            continue
+        address += -address % size
+        if size == 2:  # This is the usual size, so it gets a copy of the loop that knows it.
+            length = utf8.decode(text, chars_at(address, len(text), 2))
+        else:
+            length = utf8.decode(text, chars_at(address, len(text), size))
+        table[row + _ADDRESS], table[row + _LENGTH] = address, length
+        address += length * size
 
 
 @entry
