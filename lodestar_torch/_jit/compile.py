@@ -58,9 +58,11 @@ class Kernel:
     def lowered(self) -> internals.Lowered:
         if not self._lowered:
             lowered = internals.lower(self.function, self.signature, self.symbol)
+            function = lowered.module.get_function(self.symbol)
             # Left to choose, LLVM would make one huge function, which runs short of registers.
-            policy = "alwaysinline" if self.inline else "noinline"
-            lowered.module.get_function(self.symbol).add_function_attribute(policy)
+            function.add_function_attribute("alwaysinline" if self.inline else "noinline")
+            if not self.inline:
+                machine.simplify(function)
             self._lowered = lowered
         return self._lowered
 

@@ -1,7 +1,7 @@
 """Holds every use of Numba that its public extension API, `numba.extending`, does not cover.
 
 Numba's own `jit` optimizes each function and generates its machine code, and then does both again
-inside each caller. Here Numba stops at LLVM IR, so that `machine.py` does that work once.
+inside each caller. Here Numba stops at LLVM IR, and `machine.py` does that once for each entry.
 """
 
 from collections.abc import Callable

@@ -80,16 +80,27 @@ def _target_machine() -> llvm.TargetMachine:
     )
 
 
+def _passes(machine: llvm.TargetMachine) -> llvm.PassBuilder:
+    options = llvm.create_pipeline_tuning_options(int(config.OPT))
+    options.loop_vectorization = config.LOOP_VECTORIZE
+    options.slp_vectorization = config.SLP_VECTORIZE
+    return llvm.create_pass_builder(machine, options)
+
+
+def simplify(function: llvm.ValueRef) -> None:
+    """Tidies a function's IR before its callees are inlined, which makes for faster code."""
+    machine = _target_machine()
+    passes = _passes(machine)
+    passes.getFunctionPassManager().run(function, passes)
+
+
 def generate(module: llvm.ModuleRef) -> bytes:
     """Optimizes a module, and returns an object file of `EXPORTED` and all that it calls."""
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != EXPORTED:
             value.linkage = "internal"
     machine = _target_machine()
-    options = llvm.create_pipeline_tuning_options(int(config.OPT))
-    options.loop_vectorization = config.LOOP_VECTORIZE
-    options.slp_vectorization = config.SLP_VECTORIZE
-    passes = llvm.create_pass_builder(machine, options)
+    passes = _passes(machine)
     passes.getModulePassManager().run(module, passes)
     return machine.emit_object(module)
 
