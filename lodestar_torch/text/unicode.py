@@ -72,7 +72,7 @@ def without_surrogate(code: int) -> int:
     return 0xFFFD if code & ~0x7FF == 0xD800 else code
 
 
-@kernel
+@inline
 def to_utf8(code: int) -> tuple[int, int]:
     """Returns a code point's UTF-8 as one little-endian number, and its size in bytes."""
     if code < 0x80:

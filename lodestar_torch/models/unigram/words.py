@@ -54,7 +54,7 @@ class Workspace(Struct):
     after_token: bool  # That text follows a token that was found after normalization.
 
 
-@kernel
+@inline
 def add_token(work: Workspace, tokens: Tokens, token_id: int, begin: int, end: int) -> None:
     append(tokens.ids, token_id)
     if work.normalized.aligned:
@@ -62,7 +62,7 @@ def add_token(work: Workspace, tokens: Tokens, token_id: int, begin: int, end: i
         append(tokens.word_ids, tokens.next_word_id)
 
 
-@kernel
+@inline
 def _add_path(work: Workspace, text: Bytes, at: int, tokens: Tokens) -> None:
     """Appends the lattice's path through the word that starts at `text[at]`."""
     spans, begin, end = items(work.normalized.spans), 0, 0
