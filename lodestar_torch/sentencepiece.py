@@ -22,7 +22,7 @@ from .tokenizer import Tokenizer
 
 
 class SentencePieceTokenizer(Tokenizer[Unigram]):
-    """The tokenizer of XLM-R, T5 and other Unigram models.
+    """The tokenizer of XLM-R, T5, ALBERT, DeBERTa-v3, CamemBERT and other Unigram models.
 
     Make one with `from_pretrained` or `create`. Pieces are chosen on the CPU, and the batch is then
     delivered to the device, so `matcher="triton"` is a `ValueError`.
@@ -128,7 +128,7 @@ class SentencePieceTokenizer(Tokenizer[Unigram]):
         Args:
             text: The text, which the offsets index.
             consider_pre_tokenization: False treats the text as one word.
-            consider_normalization: False skips the model's character map.
+            consider_normalization: False skips the model's character map and any other normalizer.
 
         Raises:
             TypeError: The text is not a `str`.
@@ -142,7 +142,8 @@ class SentencePieceTokenizer(Tokenizer[Unigram]):
         return [t._replace(value=text[slice(*t.offset)]) if t.id == unknown else t for t in tokens]
 
     def _role(self, role: str) -> tuple[str | None, int | None]:
-        if role == "unk_token":  # The model has an unknown piece even if no config names one.
+        # The model can have an unknown piece even if no config names one.
+        if role == "unk_token" and self.vocabulary.unk_id >= 0:
             return self.vocabulary.pieces[self.vocabulary.unk_id].piece, self.vocabulary.unk_id
         return super()._role(role)
 

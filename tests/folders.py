@@ -18,6 +18,10 @@ WORD_PIECES = f"{_SPECIAL} {_ORDINARY}".split()
 # No two paths through a word score alike, since near-ties are a listed departure.
 SCORED = [(piece, -2 - i**0.5) for i, piece in enumerate(_UNIGRAM.split())]
 CONTROLS = {"T5": ["<pad>", "</s>", "<unk>"], "XLMRoberta": ["<s>", "<pad>", "</s>", "<unk>"]}
+CONTROLS["Camembert"] = ["<s>NOTUSED", "<pad>", "</s>NOTUSED", "<unk>", "<s>", "</s>"]
+CONTROLS["Albert"] = ["<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]", "</s>"]
+CONTROLS["DebertaV2"] = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "<pad>", "</s>"]
+MODEL_FILES = {"T5": "spiece.model", "Albert": "spiece.model", "DebertaV2": "spm.model"}
 NEW_TOKENS = ["<new>", "vixen", "Red Den", "É", "[e1]", " ab", "\n", "a▁b"]
 FRAGMENTS = [
     *["red", "fox", "Red", "FOX", "dens", "é", "e\u0301", "中文", "☃", "ａ", "a", "b", "▁"],
@@ -36,6 +40,8 @@ FRAGMENTS = [
         "Red  Den",
         "a  b",
         "[mask]",
+        "''",
+        "12",
     ],
 ]
 
@@ -151,17 +157,20 @@ def _metaspace(rng):
 def _unigram_model(rng, folder, config, family, has_pipeline):
     controls, rules = CONTROLS[family], rng.choice([b"", charsmap()])
     config |= maybe(rng, 0.4, add_prefix_space=[True, False], legacy=[True, False])
-    config |= maybe(rng, 0.9, extra_ids=[0, 2]) | maybe(rng, 0.1, do_lower_case=[True])
+    config |= maybe(rng, 0.9, extra_ids=[0, 2]) | maybe(rng, 0.3, do_lower_case=[True, False])
+    config |= maybe(rng, 0.3, keep_accents=[True, False], split_by_punct=[True, False])
+    unknown = "[UNK]" if family == "DebertaV2" else "<unk>"
     last = ["<extra_id_1>", "<extra_id_0>"] if family == "T5" else ["<mask>"]
     vocabulary = [*((piece, 0.0) for piece in controls), *SCORED, *((p, 0.0) for p in last)]
     if not has_pipeline:
         model = sentencepiece_model_pb2.ModelProto()
-        for piece in controls if family == "T5" else ["<unk>", "<s>", "</s>"]:
-            model.pieces.add(piece=piece, score=0, type=2 if piece == "<unk>" else 3)
+        for piece in controls if family in MODEL_FILES else ["<unk>", "<s>", "</s>"]:
+            model.pieces.add(piece=piece, score=0, type=2 if piece == unknown else 3)
+        model.trainer_spec.unk_id = [entry.piece for entry in model.pieces].index(unknown)
         for piece, score in SCORED:
             model.pieces.add(piece=piece, score=score, type=1)
         model.normalizer_spec.precompiled_charsmap = rules
-        name = "spiece.model" if family == "T5" else "sentencepiece.bpe.model"
+        name = MODEL_FILES.get(family, "sentencepiece.bpe.model")
         (folder / name).write_bytes(model.SerializeToString())
     normalizers = [
         *[{"type": "Precompiled", "precompiled_charsmap": base64.b64encode(rules).decode()}]
@@ -171,15 +180,18 @@ def _unigram_model(rng, folder, config, family, has_pipeline):
         *[{"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": rng.choice("  ▁")}]
         * (rng.random() < 0.4),
         *[{"type": "Prepend", "prepend": "▁"}] * (rng.random() < 0.05),
+        *[{"type": rng.choice(["NFKC", "Lowercase", "Nmt"])}] * (rng.random() < 0.2),
     ]
     if rng.random() < 0.15:
         rng.shuffle(normalizers)
     splitters = [*[{"type": "WhitespaceSplit"}] * (rng.random() < 0.3), _metaspace(rng)]
+    if rng.random() < 0.15:
+        splitters.insert(rng.randint(0, 2), {"type": "Punctuation", "behavior": "Isolated"})
     return [piece for piece, _ in vocabulary], {
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters},
         "decoder": _metaspace(rng) if rng.random() < 0.8 else None,
-        "model": {"type": "Unigram", "unk_id": controls.index("<unk>"), "vocab": vocabulary},
+        "model": {"type": "Unigram", "unk_id": controls.index(unknown), "vocab": vocabulary},
     }
 
 
@@ -198,7 +210,8 @@ def write_folder(rng, folder, model):
     families = {
         "WordPiece": {"Bert": "bert", "MPNet": "mpnet", "Electra": "electra", "ConvBert": "bert"}
         | {"DistilBert": "bert", "DPRQuestionEncoder": "dpr"},
-        "Unigram": {"T5": "t5", "XLMRoberta": "xlm-roberta"},
+        "Unigram": {"T5": "t5", "XLMRoberta": "xlm-roberta", "Camembert": "camembert"}
+        | {"Albert": "albert", "DebertaV2": "deberta-v2"},
     }[model]
     family = rng.choice(list(families))
     is_generic = rng.random() < 0.35

@@ -23,6 +23,11 @@ class TokenizerClass:
         strips_before_mask: It makes objects of plain strings, and gives the mask's `lstrip`.
         always_lowercases: It drops `do_lower_case=False`, and even writes that by mistake.
         reads_prefix_space: It honours `add_prefix_space`.
+        lists_types_last: Its input names end with `token_type_ids`.
+        has_own_steps: It builds Unigram's normalizer and pre-tokenizer from its own settings.
+        prefers_file_template: tokenizer.json's template, if there is one, replaces its own.
+        extras: The extra special tokens that it names unless the files do.
+        mask_flags: The flags that it gives to a mask token that is a plain string.
     """
 
     name: str
@@ -38,6 +43,11 @@ class TokenizerClass:
     strips_before_mask: bool = False
     always_lowercases: bool = False
     reads_prefix_space: bool = False
+    lists_types_last: bool = False
+    has_own_steps: bool = False
+    prefers_file_template: bool = False
+    extras: tuple[str, ...] = ()
+    mask_flags: Mapping[str, bool] = field(default_factory=dict)
 
     def template(self, role_ids: Mapping[str, int]) -> Template | None:
         """Returns the class's own template, or None if it has none or lacks a token for it."""
@@ -90,11 +100,37 @@ XLM_R = TokenizerClass(
     unknown_id=3,
     reads_prefix_space=True,
 )
+CAMEMBERT = replace(
+    XLM_R,
+    name="CamembertTokenizer",
+    unknown_id=0,
+    has_own_steps=True,
+    extras=("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"),
+    mask_flags={"special": True, "lstrip": True},
+)
+DEBERTA = replace(
+    BERT,
+    name="DebertaV2Tokenizer",
+    model="Unigram",
+    model_file="spm.model",
+    roles={**BERT.roles, "bos_token": "[CLS]", "eos_token": "[SEP]"},
+    unknown_id=1,
+    lists_types_last=True,
+    has_own_steps=True,
+)
+ALBERT = replace(
+    DEBERTA,
+    name="AlbertTokenizer",
+    model_file=T5.model_file,
+    roles={**DEBERTA.roles, "unk_token": "<unk>", "pad_token": "<pad>"},
+    takes_token_type_ids=False,
+    prefers_file_template=True,
+)
 
 CLASSES = {
     known.name: known
     for known in (
-        *(GENERIC, BERT, _MPNET, _DPR, T5, XLM_R),
+        *(GENERIC, BERT, _MPNET, _DPR, T5, XLM_R, CAMEMBERT, DEBERTA, ALBERT),
         replace(_DPR, name="DPRContextEncoderTokenizer"),
         replace(BERT, name="DistilBertTokenizer", takes_token_type_ids=False),
         replace(BERT, name="ConvBertTokenizer", rebuilds=False),
@@ -104,7 +140,14 @@ CLASSES = {
         ),
     )
 } | dict.fromkeys(
-    ("PreTrainedTokenizer", "TokenizersBackend", "RealmTokenizer", "RetriBertTokenizer"), GENERIC
+    (
+        "PreTrainedTokenizer",
+        "TokenizersBackend",
+        "RealmTokenizer",
+        "RetriBertTokenizer",
+        "MT5Tokenizer",
+    ),
+    GENERIC,
 )
 # For these types of model, transformers follows tokenizer.json whichever class the files name.
 ALWAYS_GENERIC = (
@@ -130,6 +173,9 @@ _MODEL_TYPES = {
     _DPR.name: "dpr",
     T5.name: "mt5 musicgen musicgen_melody switch_transformers t5",
     XLM_R.name: "gte jina_embeddings_v3 metaclip_2 trocr xlm-roberta xmod",
+    CAMEMBERT.name: "camembert",
+    DEBERTA.name: "deberta-v2",
+    ALBERT.name: "albert yoso",
 }
 CLASS_OF_MODEL = {
     model_type: CLASSES[name]

@@ -133,7 +133,8 @@ class Checkpoint:
         if names is None:
             typed = self.tokenizer_class.takes_token_type_ids
             typed &= self._model_type not in ("distilbert", "mpnet")
-            return "input_ids", *["token_type_ids"] * typed, "attention_mask"
+            others = [*["token_type_ids"] * typed, "attention_mask"]
+            return "input_ids", *(others[::-1] if self.tokenizer_class.lists_types_last else others)
         if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
             raise TypeError(f"model_input_names is {names!r}")
         return tuple(names)
@@ -177,6 +178,8 @@ class Checkpoint:
                 entry = recorded.get(content_of(entry), entry)
             if self.tokenizer_class.strips_before_mask and isinstance(entry, str):
                 entry = {"content": entry, "lstrip": role == "mask_token"}
+            if self.tokenizer_class.mask_flags and role == "mask_token" and isinstance(entry, str):
+                entry = {"content": entry, **self.tokenizer_class.mask_flags}
             entries[role] = entry
         entries |= self.settings[CUSTOM_ROLES]
         return {role: entry for role, entry in entries.items() if entry and content_of(entry)}
@@ -184,7 +187,7 @@ class Checkpoint:
     def _extra_entries(self, controls: Sequence[str] | None) -> list[Entry]:
         if EXTRAS in self.settings:
             return [*(self.settings[EXTRAS] or ())]
-        entries: list[Entry] = [*(self.settings.get(OLD_EXTRAS) or ())]
+        entries: list[Entry] = [*(self.settings.get(OLD_EXTRAS) or self.tokenizer_class.extras)]
         if controls is not None:
             entries = [{"content": piece, "special": True} for piece in controls]
         has_sentinels = any("<extra_id_" in content_of(entry) for entry in entries)
@@ -242,8 +245,12 @@ class Checkpoint:
     def template(self, tokens: SpecialTokens) -> Template:
         """Returns the class's template, or for the generic class, tokenizer.json's."""
         in_file, known = read_template(self.folder), self.tokenizer_class
-        if known.frame is None:
+        has_template = self.folder.pipeline.get("post_processor") is not None
+        if known.frame is None or (known.prefers_file_template and has_template):
             return in_file
+        if known.prefers_file_template and not self.model:  # These would replace it too.
+            for key in sorted(self.settings.keys() & {"add_bos_token", "add_eos_token"}):
+                self.folder.refuse("setting", key, f" for {known.name} without a tokenizer.json")
         return known.template(tokens.role_ids) or self.folder.refuse(
             "tokenizer class", known.name, f" without its {' and '.join(known.frame_roles)}"
         )

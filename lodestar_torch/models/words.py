@@ -17,6 +17,7 @@ from ..text.pack import empty, pack_some, start_packing
 from ..text.read import Texts
 from ..text.rules import Rules
 from ..text.stage import TextStage
+from ..text.trie import Keys
 from ..text.words import SLACK, PackedWords, Words
 from . import memo as memos
 from .align import align
@@ -33,12 +34,15 @@ class Matching(Struct):
     text: Bytes
     ids: Int32s
     count: int  # This many ids are there. The kernel adds its word's after them.
+    spans: Buffer[np.int32]  # A matcher with unsized ids leaves each token's start and end here.
 
 
 class WordMatcher(Protocol):
     """A model's way from one word to its ids."""
 
     sizes: NDArray[np.int32]  # This holds each id's size in bytes.
+    # This marks the ids whose size varies from word to word. It is empty if there are none.
+    unsized: NDArray[np.uint8]
     prefix: bytes  # It is counted in the size of each piece after a word's first.
     most_tokens_per_word: int
     most_tokens_per_char: int  # This counts normalized characters.
@@ -61,6 +65,7 @@ class Workspace(Struct):
     state: Struct
     most_tokens_per_word: int
     piece_sizes: Int32s
+    unsized: Bytes
     prefix_size: int
     rules: Rules
     cursor: MemoCursor
@@ -104,6 +109,28 @@ def _match_group(
 
 
 @kernel
+def _align_unsized(
+    work: Workspace, words: Words, token_ends: Int32s, tokens: Tokens, first: int
+) -> None:
+    """Matches each word that has an unsized id again, to learn its tokens' offsets."""
+    matching, ids, offsets = work.matching, items(tokens.ids), items(tokens.offsets)
+    starts, ends, origins = items(words.starts), items(words.ends), items(words.origins)
+    token = first
+    for w in range(len(starts)):
+        last, is_unsized = first + token_ends[w], 0
+        for i in range(token, last):
+            is_unsized |= work.unsized[ids[i]]
+        if is_unsized and last - token > 1:
+            matching.text, matching.ids, matching.count = items(words.text), ids, token
+            raise_any(try_call(work.match_word, work.state, matching, starts[w], ends[w]))
+            spans = items(matching.spans)
+            for i in range(0, len(spans), 2):
+                offsets[2 * token + i] = origins[spans[i]]
+                offsets[2 * token + i + 1] = origins[spans[i + 1] - 1] + 1
+        token = last
+
+
+@kernel
 def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None:
     text, text_ends = reserve(words.text, SLACK), items(words.text_ends)
     starts, ends = items(words.starts), items(words.ends)
@@ -122,7 +149,9 @@ def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None
     end_texts(tokens, text_ends, token_ends, known)
     if aligned:
         align(work.piece_sizes, work.prefix_size, words, token_ends, tokens)
-    clear(work.token_ends)
+        if len(work.unsized):
+            _align_unsized(work, words, token_ends, tokens, known)
+    clear(work.token_ends, work.matching.spans)
 
 
 @kernel
@@ -148,12 +177,19 @@ def match_packed(work: Workspace, words: Words, tokens: Tokens) -> None:
     _match(work, words, words.origins.size > 0, tokens)
 
 
+def packed_keys(keys: Keys) -> PackedWords:
+    """Returns a trie's keys as words."""
+    text, bounds = np.append(keys.text, np.zeros(SLACK, np.uint8)), keys.bounds.astype(np.int32)
+    return PackedWords(text, bounds[:-1], bounds[1:], np.empty(0, np.int64), np.empty(0, np.int32))
+
+
 def _workspace(matcher: WordMatcher, memo: Memo) -> Workspace:
     return Workspace(
         match_word=matcher.kernel,
         state=matcher.state(),
         most_tokens_per_word=matcher.most_tokens_per_word,
         piece_sizes=matcher.sizes,
+        unsized=matcher.unsized,
         prefix_size=len(matcher.prefix),
         cursor=MemoCursor(memo=memo),
         words=Words(),

@@ -53,6 +53,15 @@ def marker_of(token_id: int) -> bytes:
     return bytes([MARKER, *(0x80 | token_id >> shift & 0x3F for shift in (0, 6, 12, 18))])
 
 
+@inline
+def marked_id(text: Bytes, at: int) -> int:
+    """Returns the id that the marker at a position stands for."""
+    token_id = 0
+    for i in range(MARKER_SIZE - 1, 0, -1):
+        token_id = token_id << 6 | text[at + i] & 0x3F
+    return token_id
+
+
 # Each key has one character for each item of the text that it is looked for in.
 Patterns = dict[str, tuple[int, AddedToken]]
 

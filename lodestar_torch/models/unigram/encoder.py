@@ -1,35 +1,24 @@
 """Builds the tables that the Unigram kernels run on."""
 
 import functools
-import math
 import re
 from collections.abc import Mapping
-from itertools import islice
-
-import numpy as np
 
 from ..._jit.lazy import lazy
 from ...text.added import AddedToken
 from ...text.charsmap import SPACE_SYMBOL, Charsmap, Normalized, make_charsmap, normalize_str
 from ...text.read import Texts, read_whole
 from ...text.scan import make_scanners
-from ...text.trie import Keys, pack_trie
-from ...text.unicode import SPACE, load_unicode
+from ...text.unicode import whitespace
 from ..memo import Memo, MemoCursor, MemoKeeper
 from ..tokens import Tokens
 from . import text as unigram
-from .viterbi import NO_SCORE, Lattice
+from .pieces import UnigramPieces
 from .vocabulary import (
-    BYTE_PIECES,
-    MATCHABLE,
     SentencePieceNormalization,
-    SentencePieceType,
-    SentencePieceVocabulary,
 )
 from .words import Model, Workspace
 
-_UNKNOWN_PENALTY = 10
-_WARM_WORDS = 50_000
 _LEADING_SPACE = {
     "never": unigram.NEVER,
     "if_missing": unigram.IF_MISSING,
@@ -37,61 +26,11 @@ _LEADING_SPACE = {
 }
 
 
-class UnigramPieces:
-    """The pieces that Viterbi may choose. Only `find_control` lets in control pieces."""
-
-    def __init__(
-        self,
-        vocabulary: SentencePieceVocabulary,
-        added: Mapping[int, AddedToken],
-        find_control: bool,
-    ) -> None:
-        types, pieces = np.array(vocabulary.types), vocabulary.pieces
-        scores = np.array([piece.score for piece in pieces], np.float32)
-        ordinary = scores[types == SentencePieceType.NORMAL]
-        lowest = ordinary.min() if len(ordinary) else 0
-        # An added token that is no ordinary piece is found in the text as it stands, or not at all.
-        found_whole = {i for i in added if i < len(types) and types[i] != SentencePieceType.NORMAL}
-        kinds = MATCHABLE
-        if find_control:  # In transformers, text that only normalizes to such a piece gives it too.
-            kinds, found_whole = frozenset(SentencePieceType) - {SentencePieceType.UNUSED}, set()
-        found_whole -= set(np.flatnonzero(types == SentencePieceType.BYTE).tolist())
-        chosen = {
-            piece.replace(SPACE_SYMBOL, " ").encode(): i
-            for (piece, _, i), kind in zip(pieces, vocabulary.types, strict=True)
-            if kind in kinds and " " not in piece and i not in found_whole
-        }
-        self.byte_ids = (
-            [chosen.pop(piece.encode()) for piece in BYTE_PIECES]
-            if SentencePieceType.BYTE in types
-            else []
-        )
-        user_defined = [
-            pieces[i]
-            for i in np.flatnonzero(types == SentencePieceType.USER_DEFINED).tolist()
-            if i not in added
-        ]
-        for piece, _, i in user_defined:  # the score that `sentencepiece` gives them, to win
-            scores[i] = 0.1 * (len(piece.encode()) - 1)
-        self.protected = [piece.piece for piece in user_defined]
-        scores = np.append(scores, np.float32(lowest) - np.float32(_UNKNOWN_PENALTY))
-        self.scores = np.append(np.float32(NO_SCORE), scores)
-        self.largest_score = math.ceil(abs(scores).max()) + 1
-        self.trie = pack_trie(Keys.of(list(chosen), chosen.values()))
-        self.splits = not any(key.rfind(b" ") > 0 for key in chosen)
-        words = (key.decode() for key in chosen if key.startswith(b" "))
-        self.common_words = list(islice(words, _WARM_WORDS))  # pieces come commonest first
-        self.unknown_id = vocabulary.unk_id
-
-
 def _workspace(model: Model, pieces: UnigramPieces, memo: Memo) -> Workspace:
-    lattice = Lattice(
-        nodes=pieces.trie.numpy(), scores=pieces.scores, largest_score=pieces.largest_score
-    )
     return Workspace(
         model=model,
         cursor=MemoCursor(memo=memo),
-        lattice=lattice,
+        lattice=pieces.lattice(),
         normalized=Normalized(),
         total=[0],
     )
@@ -104,17 +43,12 @@ def _warm_up(model: Model, pieces: UnigramPieces, memo: Memo) -> None:
     unigram.call_kernel(unigram.find_kernel(), work, texts, len(words), Tokens())
 
 
-@functools.cache
-def _whitespace() -> str:
-    return "".join(map(chr, np.flatnonzero(np.asarray(load_unicode().flags) & SPACE)))
-
-
 def _minds_spaces(charsmap: Charsmap, token: AddedToken) -> bool:
     """Whether a token's matches depend on the exact whitespace in the normalized text."""
     if not token.normalized:
         return False
     content = normalize_str(charsmap, token.content).decode()
-    return token.lstrip or token.rstrip or not set(content).isdisjoint(_whitespace())
+    return token.lstrip or token.rstrip or not set(content).isdisjoint(whitespace())
 
 
 def _leaves_only_spaces(charsmap: Charsmap) -> bool:
@@ -122,7 +56,7 @@ def _leaves_only_spaces(charsmap: Charsmap) -> bool:
 
     SentencePiece's own maps leave U+0085, and the models were trained with it as a letter.
     """
-    text = _whitespace().replace("\x85", "") + SPACE_SYMBOL
+    text = whitespace().replace("\x85", "") + SPACE_SYMBOL
     return not normalize_str(charsmap, text).strip(b" ")
 
 
@@ -199,8 +133,8 @@ class UnigramEncoder:
     def normalize_token(self, content: str) -> str:
         """The text as it stands when added tokens are looked for in it."""
         text, steps = normalize_str(self._charsmap, content).decode(), self._steps
-        text = text.lstrip(_whitespace()) if steps.strips_left else text
-        text = text.rstrip(_whitespace()) if steps.strips_right else text
+        text = text.lstrip(whitespace()) if steps.strips_left else text
+        text = text.rstrip(whitespace()) if steps.strips_right else text
         text = re.sub(" {2,}", steps.run_of_spaces, text) if steps.run_of_spaces else text
         return text.strip(" ") if steps.trims_spaces else text
 
@@ -208,5 +142,5 @@ class UnigramEncoder:
         """The text as it is matched, with spaces for `▁`, and without its leading one."""
         text = self.normalize_token(text)
         if self._steps.split == "whitespace":
-            text = " ".join(re.findall(f"[^{_whitespace()}]+", text))
+            text = " ".join(re.findall(f"[^{whitespace()}]+", text))
         return text.replace(SPACE_SYMBOL, " ")

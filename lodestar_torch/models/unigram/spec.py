@@ -11,11 +11,12 @@ from .vocabulary import (
     SentencePieceDecoding,
     SentencePieceNormalization,
     SentencePieceVocabulary,
+    TextSteps,
 )
 from .vocabulary import SentencePieceType as Type
 
 
-def _check(vocabulary: SentencePieceVocabulary) -> None:
+def _check(vocabulary: SentencePieceVocabulary, needs_unknown: bool) -> None:
     pieces, types = vocabulary.pieces, vocabulary.types
     if len(pieces) != len(types):
         raise ValueError(f"the vocabulary has {len(pieces)} pieces, but {len(types)} types")
@@ -34,11 +35,11 @@ def _check(vocabulary: SentencePieceVocabulary) -> None:
     if not set(types) <= set(Type):
         raise ValueError("the vocabulary's types must be values of SentencePieceType")
     for name in ("unk_id", "bos_id", "eos_id", "pad_id"):
-        if not -(name != "unk_id") <= getattr(vocabulary, name) < len(pieces):
+        if not -(name != "unk_id" or not needs_unknown) <= getattr(vocabulary, name) < len(pieces):
             raise ValueError(
                 f"{name}={getattr(vocabulary, name)} is not among the {len(pieces)} pieces"
             )
-    if types[vocabulary.unk_id] != Type.UNKNOWN:
+    if vocabulary.unk_id >= 0 and types[vocabulary.unk_id] != Type.UNKNOWN:
         raise ValueError(f"unk_id={vocabulary.unk_id} must be a piece of type UNKNOWN")
     byte_pieces = {
         piece.piece for piece, kind in zip(pieces, types, strict=True) if kind == Type.BYTE
@@ -51,13 +52,13 @@ def _check(vocabulary: SentencePieceVocabulary) -> None:
 
 def make_spec(
     vocabulary: SentencePieceVocabulary,
-    normalization: SentencePieceNormalization,
+    normalization: SentencePieceNormalization | TextSteps,
     *,
     add_bos: bool = False,
     add_eos: bool = False,
 ) -> Spec[Unigram]:
-    """The spec of a bare model, whose special tokens are its control and unknown pieces."""
-    _check(vocabulary)
+    """Returns the spec of a bare model, whose special tokens are its control and unknown pieces."""
+    _check(vocabulary, needs_unknown=isinstance(normalization, SentencePieceNormalization))
     ids = {
         "unk_token": vocabulary.unk_id,
         "bos_token": vocabulary.bos_id,
@@ -73,7 +74,7 @@ def make_spec(
         if kind in (Type.CONTROL, Type.UNKNOWN)
     }
     decoding = SentencePieceDecoding(
-        drops_first_space=normalization.leading_space != "never",
+        drops_first_space=normalization.prepends,
         bytes=Type.BYTE in vocabulary.types,
     )
     return Spec(

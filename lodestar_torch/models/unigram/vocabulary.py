@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ...checkpoint.files import LoadLimits
+from ...text.charsmap import SPACE_SYMBOL
+from ...text.classes import Splitter
+from ...text.steps.normalizers import Steps
 
 BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
 
@@ -66,7 +69,7 @@ class SentencePieceVocabulary:
     Attributes:
         pieces: Each `SentencePiece`, in the order of their ids.
         types: Each piece's `SentencePieceType`, in the same order.
-        unk_id: The id of the unknown piece.
+        unk_id: The id of the unknown piece. It is -1 only for a tokenizer.json that names none.
         bos_id, eos_id, pad_id: The ids of the start, end and padding pieces, or -1 for none.
 
     >>> pieces = [lt.SentencePiece("<unk>", 0.0, 0), lt.SentencePiece("▁hi", -1.0, 1)]
@@ -126,6 +129,28 @@ class SentencePieceNormalization:
     leading_space: Literal["always", "if_missing", "never"] = "always"
     split: Literal["none", "marks", "whitespace"] = "none"
 
+    @property
+    def prepends(self) -> bool:
+        return self.leading_space != "never"
+
+
+@dataclass(frozen=True)
+class TextSteps:
+    """What happens to text before Viterbi, in a model that follows Hugging Face's tokenizers.
+
+    Attributes:
+        reparses_scores: That library would read the scores from tokenizer.json itself. Its parser
+            can be off in a score's last bit, which decides between paths that would otherwise tie.
+    """
+
+    normalizer: Steps
+    splitter: Splitter
+    reparses_scores: bool = False
+
+    @property
+    def prepends(self) -> bool:
+        return any(step.prepend_scheme != "never" for step, _ in self.splitter.metaspaces)
+
 
 @dataclass(frozen=True)
 class SentencePieceDecoding:
@@ -135,11 +160,13 @@ class SentencePieceDecoding:
         joins: Join them, with spaces for `▁`. Otherwise they stay as they are, a space apart.
         drops_first_space: The first piece loses its `▁`.
         bytes: A piece such as `<0x41>` stands for that byte.
+        mark: The character that stands for a space.
     """
 
     joins: bool = True
     drops_first_space: bool = True
     bytes: bool = False
+    mark: str = SPACE_SYMBOL
 
 
 def read_model(

@@ -8,7 +8,8 @@ import torch
 from ..._jit.lazy import lazy
 from ...text.scan import marker_of
 from ...text.trie import Keys, pack_trie
-from ...text.words import SLACK, PackedWords
+from ...text.words import PackedWords
+from ..words import packed_keys
 from . import cpu
 
 
@@ -16,6 +17,7 @@ class Pieces:
     """A `WordMatcher`, whose trie the Triton kernels also read."""
 
     most_tokens_per_char = 1
+    unsized = np.empty(0, np.uint8)
 
     def __init__(
         self,
@@ -53,12 +55,8 @@ class Pieces:
 
     def common_words(self) -> PackedWords:
         """Returns the pieces that are whole words, commonest first, to warm a memo with."""
-        text = np.append(self.keys.text, np.zeros(SLACK, np.uint8))
-        bounds = self.keys.bounds.astype(np.int32)
-        starts, ends = bounds[:-1], bounds[1:]
-        wanted = starts < ends
+        words = packed_keys(self.keys)
+        wanted = words.starts < words.ends
         if self.prefix:
-            wanted &= text[starts] != self.prefix[0]
-        return PackedWords(
-            text, starts[wanted], ends[wanted], np.empty(0, np.int64), np.empty(0, np.int32)
-        )
+            wanted &= words.text[words.starts] != self.prefix[0]
+        return words._replace(starts=words.starts[wanted], ends=words.ends[wanted])
