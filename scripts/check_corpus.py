@@ -31,6 +31,8 @@ WORDPIECE = [
     "dslim/bert-base-NER",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
 ]
+# These Unigram models follow transformers exactly. Those in UNIGRAM follow `sentencepiece`.
+EXACT_UNIGRAM = ["albert/albert-base-v2"]
 UNIGRAM = {
     "FacebookAI/xlm-roberta-base": "sentencepiece.bpe.model",
     "google-t5/t5-small": "spiece.model",
@@ -44,6 +46,8 @@ def calls(rows: list[dict[str, Any]]) -> Iterator[tuple[list[Any], dict[str, Any
     yield [texts], {}
     yield [texts], {"return_offsets_mapping": True}
     yield [texts], {"max_length": 32, "truncation": True}
+    windows = {"max_length": 48, "stride": 8, "return_overflowing_tokens": True}
+    yield [texts], {"truncation": True, "return_offsets_mapping": True, **windows}
     if "words" in rows[0]:
         yield (
             [[row["words"] for row in rows]],
@@ -62,21 +66,23 @@ def is_same(tensor: Any, rows: list[Any]) -> bool:
     return np.array_equal(tensor.cpu().numpy(), np.array(rows))
 
 
-def wordpiece_differences(tok: Any, oracle: Any, rows: list[dict[str, Any]]) -> int:
+def differences(tok: Any, oracle: Any, rows: list[dict[str, Any]]) -> int:
     wrong = 0
     for arguments, keywords in calls(rows):
         ours, theirs = tok(*arguments, **keywords), oracle(*arguments, padding=True, **keywords)
         wrong += sum(not is_same(tensor, theirs[name]) for name, tensor in ours.items())
         if ours.alignment is not None:
             wrong += sum(ours.word_ids(i) != theirs.word_ids(i) for i in range(len(ours.input_ids)))
-        for i, sample in enumerate(ours.get("overflow_to_sample_mapping", ())):
+        has_answers = keywords.get("truncation") == "only_second"
+        for i, sample in enumerate(ours["overflow_to_sample_mapping"] if has_answers else ()):
             start = rows[sample]["qas"][0]["start"]
             wrong += ours.char_to_token(i, start, 1) != theirs.char_to_token(i, start, 1)
-    return wrong
+    ids = oracle([row["text"] for row in rows])["input_ids"]
+    return wrong + sum(map(str.__ne__, tok.decode_batch(ids), oracle.batch_decode(ids)))
 
 
 def unigram_differences(tok: Any, oracle: Any, judge: Any, texts: list[str]) -> tuple[int, int]:
-    """How many differ from `sentencepiece`, and how many more it decides against transformers."""
+    """Counts the texts that differ from `sentencepiece`, and those where transformers does."""
     ids, bounds = tok.encode_ragged(texts, add_special_tokens=False)
     ours = [row.tolist() for row in ids.split(bounds.diff().tolist())]
     expected = [[tok.token_to_id(judge.id_to_piece(i)) for i in row] for row in judge.encode(texts)]
@@ -87,7 +93,7 @@ def unigram_differences(tok: Any, oracle: Any, judge: Any, texts: list[str]) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("models", nargs="*", default=[*WORDPIECE, *UNIGRAM])
+    parser.add_argument("models", nargs="*", default=[*WORDPIECE, *EXACT_UNIGRAM, *UNIGRAM])
     parser.add_argument("--matcher", default="auto")
     parser.add_argument("--device")
     parser.add_argument("--rows", type=int, help="only so many of each file")
@@ -114,15 +120,13 @@ def main() -> None:
                 f"{ {n: c[1] for n, c in counts.items()} }"
             )
         else:
-            tok, note = (
-                lt.BertTokenizer.from_pretrained(
-                    model, matcher=arguments.matcher, device=arguments.device
-                ),
-                "",
-            )
+            # A typed special token must match, as it does in transformers.
+            options = {"split_on_special_tokens": True} if model in EXACT_UNIGRAM else {}
+            options["matcher"] = "auto" if model in EXACT_UNIGRAM else arguments.matcher
+            tok, note = lt.Tokenizer.from_pretrained(model, device=arguments.device, **options), ""
             wrong = {
                 name: sum(
-                    wordpiece_differences(tok, oracle, rows[i : i + BATCH])
+                    differences(tok, oracle, rows[i : i + BATCH])
                     for i in range(0, len(rows), BATCH)
                 )
                 for name, rows in files.items()

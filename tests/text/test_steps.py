@@ -1,15 +1,13 @@
 """Normalizer and pre-tokenizer steps, alone and in random sequences, against the oracle."""
 
-import functools
 import json
 import random
 
 import numpy as np
 import pytest
-import sentencepiece
 import tokenizers
-from sentencepiece import sentencepiece_model_pb2
-from tokenizers import Regex, models, normalizers, pre_tokenizers
+from steps import NORMALIZERS, charsmap, random_steps, random_texts
+from tokenizers import models, normalizers, pre_tokenizers
 
 from lodestar_torch.text.added import AddedToken
 from lodestar_torch.text.read import Texts, read_whole
@@ -19,54 +17,6 @@ from lodestar_torch.text.steps.pre_tokenizers import pre_tokenizer_json, read_pr
 from lodestar_torch.text.unicode import MARKER
 
 SCALARS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
-BEHAVIORS = ("isolated", "removed", "contiguous", "merged_with_previous", "merged_with_next")
-
-
-def charsmap(**source):
-    saved = sentencepiece.SentencePieceNormalizer(**source).serialized_model_proto()
-    return sentencepiece_model_pb2.ModelProto.FromString(saved).normalizer_spec.precompiled_charsmap
-
-
-NORMALIZERS = {
-    **{
-        name: getattr(normalizers, name)()
-        for name in ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Nmt", "Strip")
-    },
-    "Precompiled": normalizers.Precompiled(charsmap(rule_name="nmt_nfkc")),
-    "whitespace": normalizers.Replace(Regex(r"\s{2,}|[\n\r\t]"), " "),
-    "BERT": normalizers.BertNormalizer(),
-    "cased BERT": normalizers.BertNormalizer(lowercase=False, clean_text=False),
-    "left": normalizers.Strip(right=False),
-    "right": normalizers.Strip(left=False),
-    "spaces": normalizers.Replace(Regex(" {2,}"), " "),
-    "marks": normalizers.Replace(Regex(" {2,}"), "▁"),
-    "any whitespace": normalizers.Replace(Regex(r"\s+"), " "),
-    "quotes": normalizers.Replace("``", '"'),
-    "deletion": normalizers.Replace("é", ""),
-    "phrase": normalizers.Replace("a b", " é "),
-    "space": normalizers.Replace(" ", "▁"),
-    "long": normalizers.Replace(Regex(r"[b\.]"), "ab" * 9),
-    "overlap": normalizers.Replace("aa", "e"),
-}
-PRE_TOKENIZERS = [
-    pre_tokenizers.BertPreTokenizer(),
-    pre_tokenizers.Whitespace(),
-    pre_tokenizers.WhitespaceSplit(),
-    *(pre_tokenizers.Digits(individual) for individual in (False, True)),
-    *map(pre_tokenizers.Punctuation, BEHAVIORS),
-    *(
-        pre_tokenizers.Metaspace(prepend_scheme=scheme, split=split)
-        for scheme in ("always", "first", "never")
-        for split in (False, True)
-    ),
-    pre_tokenizers.Metaspace("_"),
-]
-FRAGMENTS = [
-    *"aaabeE    \t\n\r`'.,_12▁—½ﬁéÉİΣß中™©ｅ´ﷺ😀\U0001d15e\U0001d400",
-    *"\x00\x01\x85\xa0\u200b\u200d\u3000\ufeff\u0600\ufe0f\ufffd",
-    *"\u0301\u0301\u0323\u0334\u0344\u0f73\u302e\u3099か가각\u1100\u1161\u11a8क्\u093c\u0958\u09c7\u09be",
-    *["``", "\r\n", "a b", "<s>", "<m>", "Ab", "be ", "the quick brown fox jumps over a dog " * 2],
-]
 ADDED = [
     AddedToken("<s>", special=True),
     AddedToken("<m>", special=True, lstrip=True, rstrip=True),
@@ -123,7 +73,7 @@ def assert_same_words(stage, oracle, text):
 
 @pytest.mark.parametrize("name", list(NORMALIZERS)[:11])
 def test_every_scalar_value_normalizes_like_the_oracle(name):
-    """After a letter, each shows whether it composes or joins a cluster; and it comes twice."""
+    """In the first two planes, each also follows a letter and itself, to show what it joins."""
     oracle = oracle_of([NORMALIZERS[name], normalizers.Replace("never", "")])
     stage = stage_of(oracle)
     for first in range(0, len(SCALARS), 1 << 14):
@@ -160,32 +110,20 @@ def test_clusters_end_where_the_oracles_do(tmp_path):
     assert stage_of(oracle_of([step])).normalize(text) == step.normalize_str(text)
 
 
-@functools.cache
-def random_texts(count=40):
-    rng = random.Random(0)
-    few = (rng.sample(FRAGMENTS, rng.choice([3, 8, 60])) for _ in range(count * 20))
-    return ["".join(rng.choices(chosen, k=rng.randint(0, 25))) for chosen in few]
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_random_sequences_of_steps(seed):
     rng = random.Random(seed)
     for _ in range(15):
-        names = rng.choices(list(NORMALIZERS), k=rng.randint(0, 6))
-        names *= 1 + (names == ["BERT"])  # By itself, BERT's normalizer does not reorder marks.
-        steps = [NORMALIZERS[name] for name in names]
-        splits = rng.choices(PRE_TOKENIZERS, k=rng.randint(0, 3))
+        steps, splits = random_steps(rng)
         oracle = oracle_of(steps, splits)
         stage = stage_of(oracle)
         texts = rng.sample(random_texts(), 150)
         for text in [*texts, "".join(random_texts())[rng.randrange(100) :][:20_000]]:
             assert_same_words(stage, oracle, text)
-        if not oracle.normalizer.normalize_str("Ab"):
-            continue
         oracle = oracle_of(steps, splits, ADDED)
         stage = stage_of(oracle, ADDED)
         for text in [*texts, "".join(texts * 3)]:
-            assert stage.word_spans(text) == oracle.encode(text).offsets, (names, splits, text)
+            assert stage.word_spans(text) == oracle.encode(text).offsets, (oracle, text)
 
 
 def test_a_long_run_of_marks_is_sorted_stably():
