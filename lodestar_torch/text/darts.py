@@ -7,7 +7,7 @@ leads from the UTF-8 of each rule to the offset of its replacement.
 import numpy as np
 from numpy.typing import NDArray
 
-from .._jit.compile import inline, kernel
+from .._jit.compile import inline
 from .._jit.memory import Uint32s
 from .unicode import to_utf8, without_surrogate
 
@@ -56,7 +56,7 @@ def has_child(units: Uint32s, node: int, byte: int) -> bool:
     return units[node ^ byte] & LABEL == byte
 
 
-@kernel
+@inline
 def follow(units: Uint32s, node: int, code: int) -> tuple[int, int]:
     """Returns the node after a character, and the replacement of any rule that ends there."""
     utf8, size = to_utf8(without_surrogate(code))
