@@ -12,6 +12,7 @@ methods that all tokenizers share, and `Collator` makes batches for a DataLoader
 from . import _jit  # noqa: F401 (it comes first, to record the other modules as they are imported)
 from .batch.batch import Batch, Ragged, Span
 from .bert import BertTokenizer
+from .bpe import ByteLevelBPETokenizer
 from .checkpoint.files import LoadLimits
 from .integrations.collate import Collator
 from .models.decode import DecodeResult, OperationStatus
@@ -32,6 +33,7 @@ __all__ = [
     "Batch",
     "BertOptions",
     "BertTokenizer",
+    "ByteLevelBPETokenizer",
     "Collator",
     "DecodeResult",
     "LoadLimits",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, overload
 
 import torch
 
@@ -284,14 +284,14 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         return MappingProxyType(self._spec.special_ids)
 
     @property
-    def unknown_token(self) -> str:
-        """The token that stands for text that the vocabulary cannot spell, such as "[UNK]"."""
-        return cast(str, self._role("unk_token")[0])
+    def unknown_token(self) -> str | None:
+        """The token for text that the vocabulary cannot spell. Only BPE can have None."""
+        return self._role("unk_token")[0]
 
     @property
-    def unknown_token_id(self) -> int:
-        """The id of `unknown_token`, which every tokenizer has."""
-        return cast(int, self._role("unk_token")[1])
+    def unknown_token_id(self) -> int | None:
+        """The id of `unknown_token`, or None if there is no such token."""
+        return self._role("unk_token")[1]
 
     @property
     def padding_token(self) -> str | None:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import normalizers, pre_tokenizers
 
-from lodestar_torch.text import unicode
+from lodestar_torch.text import byte_level, unicode
 from lodestar_torch.text.steps import graphemes
 
 Tables = dict[str, NDArray[Any]]
@@ -159,9 +159,23 @@ def grapheme_properties() -> NDArray[np.uint16]:
     return table
 
 
+def byte_level_runs() -> NDArray[np.int32]:
+    """Lists where each run of one class starts under GPT-2's pattern, and that class."""
+    split = pre_tokenizers.ByteLevel(add_prefix_space=False).pre_tokenize_str
+    examples = {"a": byte_level.LETTER, "1": byte_level.NUMBER, "\t": byte_level.BLANK}
+    classes = np.full(unicode.CODE_POINTS, byte_level.OTHER)
+    for code in [*range(0xD800), *range(0xE000, unicode.CODE_POINTS)]:
+        if len(split(f"!{chr(code)}")) > 1:
+            [classes[code]] = (
+                c for char, c in examples.items() if len(split(char + chr(code))) == 1
+            )
+    starts = np.flatnonzero(np.diff(classes, prepend=-1))
+    return np.stack([starts, classes[starts]], 1).astype(np.int32)
+
+
 def main() -> None:
     tables = bert_tables() | step_tables() | {"graphemes": grapheme_properties()}
-    np.savez_compressed(unicode.DATA_FILE, **tables)
+    np.savez_compressed(unicode.DATA_FILE, **tables, byte_level_runs=byte_level_runs())
 
 
 if __name__ == "__main__":

@@ -16,10 +16,19 @@ _ROWS_AT_ONCE = 8
 
 @inline
 def _write_text(
-    value: int, padded: bool, source: Int32s, start: int, count: int, out: Ints, at: int
+    value: int,
+    padded: bool,
+    source: Int32s,
+    firsts: Int32s,
+    start: int,
+    count: int,
+    out: Ints,
+    at: int,
 ) -> None:
     if value <= PER_TOKEN:
         copy_run(out, at, subspan(source, start, start + count), PER_TOKEN - value)
+        if len(firsts) and count:
+            out[at], out[at + 1] = firsts[start], firsts[start + 1]
     elif not padded:
         fill_run(out, at, count, value)
 
@@ -36,12 +45,17 @@ def fill_column(
     rows: Int64s,
     column: Int32s,
     source: Int32s,
+    firsts: Int32s,
     depth: int,
     out: Ints,
     at: int,
     width: int,
 ) -> None:
-    """Writes one column of a chunk's rows. Each position has `depth` numbers: two for offsets."""
+    """Writes one column of a chunk's rows. Each position has `depth` numbers: two for offsets.
+
+    `source` holds the tokens' own values. Unless `firsts` is empty, it holds other offsets for
+    them, which count where a token is the first of its text in the row.
+    """
     before, between, after, pad_left = layout.before, layout.between, layout.after, layout.pad_left
     padding, first_value, second_value = column[PADDING], column[FIRST_TEXT], column[SECOND_TEXT]
     count, padded = len(rows) // ROW_CELLS, width != RAGGED
@@ -63,6 +77,7 @@ def fill_column(
             first_value,
             padded and first_value == padding,
             source,
+            firsts,
             rows[row + FIRST_START] * depth,
             first * depth,
             out,
@@ -76,6 +91,7 @@ def fill_column(
                 second_value,
                 padded and second_value == padding,
                 source,
+                firsts,
                 rows[row + SECOND_START] * depth,
                 second * depth,
                 out,

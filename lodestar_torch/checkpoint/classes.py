@@ -17,6 +17,7 @@ class TokenizerClass:
         model_file: Where it looks for the model if there is no tokenizer.json.
         roles: The special tokens that it names unless the config does.
         frame: Makes its template from the ids of `frame_roles`. None keeps tokenizer.json's.
+        frame_settings: The config's keys that `frame` also takes, as keywords.
         rebuilds: It takes only the vocabulary from tokenizer.json, and makes the rest anew.
         unknown_id: The id that it gives to unknown text, whatever the files say.
         has_sentinels: Its extra special tokens are `<extra_id_0>` and so on, unless others are.
@@ -36,6 +37,7 @@ class TokenizerClass:
     roles: Mapping[str, str] = field(default_factory=dict)
     frame: Callable[..., Template] | None = None
     frame_roles: tuple[str, ...] = ()
+    frame_settings: tuple[str, ...] = ()
     rebuilds: bool = True
     takes_token_type_ids: bool = False
     unknown_id: int | None = None
@@ -49,11 +51,12 @@ class TokenizerClass:
     extras: tuple[str, ...] = ()
     mask_flags: Mapping[str, bool] = field(default_factory=dict)
 
-    def template(self, role_ids: Mapping[str, int]) -> Template | None:
+    def template(self, role_ids: Mapping[str, int], config: Mapping[str, Any]) -> Template | None:
         """Returns the class's own template, or None if it has none or lacks a token for it."""
         if self.frame is None or not role_ids.keys() >= set(self.frame_roles):
             return None
-        return self.frame(*(role_ids[role] for role in self.frame_roles))
+        settings = {key: config[key] for key in self.frame_settings if key in config}
+        return self.frame(*(role_ids[role] for role in self.frame_roles), **settings)
 
 
 _ROBERTA_ROLES = {
@@ -126,11 +129,39 @@ ALBERT = replace(
     takes_token_type_ids=False,
     prefers_file_template=True,
 )
+ROBERTA = TokenizerClass(
+    name="RobertaTokenizer",
+    model="BPE",
+    model_file="vocab.json",
+    roles=_ROBERTA_ROLES,
+    frame=Template.roberta,
+    frame_roles=("cls_token", "sep_token"),
+    frame_settings=("trim_offsets", "add_prefix_space"),
+)
+_DEBERTA_V1 = replace(
+    ROBERTA,
+    name="DebertaTokenizer",
+    roles={**BERT.roles, "bos_token": "[CLS]", "eos_token": "[SEP]"},
+    frame=lambda start, end: Template.untyped([start], [end, end], [end]),
+    frame_settings=(),
+    takes_token_type_ids=True,
+)
+_GPT2 = TokenizerClass(
+    name="GPT2Tokenizer",
+    model="BPE",
+    model_file=ROBERTA.model_file,
+    roles=dict.fromkeys(("unk_token", "bos_token", "eos_token"), "<|endoftext|>"),
+)
 
 CLASSES = {
     known.name: known
     for known in (
         *(GENERIC, BERT, _MPNET, _DPR, T5, XLM_R, CAMEMBERT, DEBERTA, ALBERT),
+        *(ROBERTA, _DEBERTA_V1, _GPT2),
+        *(
+            replace(ROBERTA, name=f"{name}Tokenizer")
+            for name in ("Bart", "Longformer", "LED", "Mvp")
+        ),
         replace(_DPR, name="DPRContextEncoderTokenizer"),
         replace(BERT, name="DistilBertTokenizer", takes_token_type_ids=False),
         replace(BERT, name="ConvBertTokenizer", rebuilds=False),
@@ -171,6 +202,10 @@ _MODEL_TYPES = {
     "squeezebert tvp vilt visual_bert",
     _MPNET.name: "mpnet",
     _DPR.name: "dpr",
+    ROBERTA.name: "bart bridgetower clap data2vec-text ibert led lilt longformer mra mvp roberta "
+    "roberta-prelayernorm",
+    _DEBERTA_V1.name: "deberta",
+    _GPT2.name: "blip-2 gpt2 gpt_neo gptj instructblip opt",
     T5.name: "mt5 musicgen musicgen_melody switch_transformers t5",
     XLM_R.name: "gte jina_embeddings_v3 metaclip_2 trocr xlm-roberta xmod",
     CAMEMBERT.name: "camembert",

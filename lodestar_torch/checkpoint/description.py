@@ -13,7 +13,7 @@ from ..text.added import AddedToken
 from .classes import BERT, GENERIC, class_of
 from .folder import CONFIG_FILE, Folder
 from .processors import read_template
-from .template import Template
+from .template import Frame, Slot, Template
 from .tokens import (
     CUSTOM_ROLES,
     EXTRAS,
@@ -30,7 +30,11 @@ from .tokens import (
 PADDING_ID_KEY = "padding_id"  # It is saved for a tokenizer that pads, but names no pad token.
 
 _NO_LIMIT = 10**12  # transformers writes 1e30 where it knows no limit.
-_CLASS_FOR_MODEL = {"Unigram": "SentencePieceTokenizer", "WordPiece": "BertTokenizer"}
+_CLASS_FOR_MODEL = {
+    "Unigram": "SentencePieceTokenizer",
+    "WordPiece": "BertTokenizer",
+    "BPE": "ByteLevelBPETokenizer",
+}
 # These settings call for a word segmenter, or for code or files that are not read here. Each has
 # the values that ask for nothing. None never asks for anything.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
@@ -88,7 +92,7 @@ class Checkpoint:
 
     Args:
         kind: The type of model that the caller can read, as tokenizer.json spells it.
-        roles: Special tokens that the caller names, which win over the files.
+        given: Settings that the caller chose, such as special tokens, which win over the files.
 
     Attributes:
         model: tokenizer.json's model, which is empty without that file.
@@ -96,14 +100,14 @@ class Checkpoint:
         rebuilds: The class makes the text stage, so tokenizer.json does not decide it alone.
     """
 
-    def __init__(self, folder: Folder, kind: str, roles: Mapping[str, str] | None = None) -> None:
+    def __init__(self, folder: Folder, kind: str, given: Mapping[str, Any] | None = None) -> None:
         self.folder, self.model = folder, _model_section(folder, kind)
         config, model_config = folder.json(CONFIG_FILE), folder.json("config.json")
         self._model_type = model_config.get("model_type")
         self.tokenizer_class = class_of(folder, config, model_config)
         if self.tokenizer_class.model not in (None, kind):
             folder.refuse("tokenizer class", self.tokenizer_class.name, f" with a {kind} model")
-        self.settings: dict[str, Any] = merged_settings(folder, config) | dict(roles or {})
+        self.settings: dict[str, Any] = merged_settings(folder, config) | dict(given or {})
         self._refuse_unsupported()
         self._recorded = recorded_entries(folder, self.settings)
         self._is_bare = self.tokenizer_class is GENERIC and kind == BERT.model and not self.model
@@ -245,15 +249,28 @@ class Checkpoint:
     def template(self, tokens: SpecialTokens) -> Template:
         """Returns the class's template, or for the generic class, tokenizer.json's."""
         in_file, known = read_template(self.folder), self.tokenizer_class
+        if known.frame is None and not self.folder.pipeline:
+            return self._template_of_settings(tokens)
         has_template = self.folder.pipeline.get("post_processor") is not None
         if known.frame is None or (known.prefers_file_template and has_template):
             return in_file
         if known.prefers_file_template and not self.model:  # These would replace it too.
             for key in sorted(self.settings.keys() & {"add_bos_token", "add_eos_token"}):
                 self.folder.refuse("setting", key, f" for {known.name} without a tokenizer.json")
-        return known.template(tokens.role_ids) or self.folder.refuse(
+        return known.template(tokens.role_ids, self.settings) or self.folder.refuse(
             "tokenizer class", known.name, f" without its {' and '.join(known.frame_roles)}"
         )
+
+    def _template_of_settings(self, tokens: SpecialTokens) -> Template:
+        """Returns the template that `add_bos_token` and `add_eos_token` ask for."""
+        start, end = (
+            (Slot(tokens.role_ids[role]),)
+            if self.settings.get(f"add_{role}") and role in tokens.role_ids
+            else ()
+            for role in ("bos_token", "eos_token")
+        )
+        second_start, second_end = (tuple(Slot(i, 1) for i, _ in part) for part in (start, end))
+        return Template(Frame(start, (), end), Frame(start, end + second_start, second_end))
 
 
 def model_kind(folder: Folder) -> str | None:

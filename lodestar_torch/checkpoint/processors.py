@@ -8,24 +8,33 @@ from ..text.trie import MOST_IDS
 from .folder import Folder
 from .template import Frame, Slot, Template
 
+_SHAPES = ("single", "A"), ("pair", "AB")
+
+
+def _template_of(folder: Folder, processor: dict[str, Any]) -> Template:
+    trimming = processor.get("trim_offsets", True), processor.get("add_prefix_space", True)
+    match processor["type"], processor.get("processors"):
+        case "BertProcessing", _:
+            return Template.bert(processor["cls"][1], processor["sep"][1])
+        case "RobertaProcessing", _:
+            return Template.roberta(processor["cls"][1], processor["sep"][1], *trimming)
+        case "TemplateProcessing", _:
+            single, pair = (_frame(folder, processor, *shape) for shape in _SHAPES)
+            return Template(single, pair)
+        case "ByteLevel", _:
+            return Template().trimming(*trimming)
+        case "Sequence", [only]:
+            return _template_of(folder, only)
+        case "Sequence", [{"type": "ByteLevel"} as first, {"type": "TemplateProcessing"} as last]:
+            own = _template_of(folder, first)
+            return _template_of(folder, last).trimming(own.trims_offsets, own.keeps_first_space)
+    folder.refuse("post-processor", processor["type"])
+
 
 def read_template(folder: Folder) -> Template:
     """Returns the template in tokenizer.json, or an empty one if it has none."""
     processor = folder.pipeline.get("post_processor")
-    if processor is None:
-        return Template()
-    if processor["type"] == "BertProcessing":
-        template = Template.bert(processor["cls"][1], processor["sep"][1])
-    elif processor["type"] == "RobertaProcessing":
-        template = Template.roberta(
-            processor["cls"][1], processor["sep"][1], processor.get("trim_offsets", True)
-        )
-    elif processor["type"] == "TemplateProcessing":
-        template = Template(
-            _frame(folder, processor, "single", "A"), _frame(folder, processor, "pair", "AB")
-        )
-    else:
-        folder.refuse("post-processor", processor["type"])
+    template = Template() if processor is None else _template_of(folder, processor)
     numbers = [
         number
         for frame in (template.single, template.pair)
@@ -57,14 +66,13 @@ def _frame(folder: Folder, processor: dict[str, Any], shape: str, expected: str)
 def template_json(template: Template, tokens: Mapping[int, str]) -> dict[str, Any]:
     """Returns the post-processor for a template, given the tokens by id."""
     if template.trims_offsets:
-        [start], [end] = template.single.before, template.single.after
-        ends = {"cls": [tokens[start.id], start.id], "sep": [tokens[end.id], end.id]}
-        return {
-            "type": "RobertaProcessing",
-            **ends,
-            "trim_offsets": True,
-            "add_prefix_space": False,
-        }
+        trimming = {"trim_offsets": True, "add_prefix_space": template.keeps_first_space}
+        plain, ends = template.trimming(False, False), [slot.id for slot in template.single.slots]
+        if len(ends) == 2 and plain == Template.roberta(ends[0], ends[1], False):
+            start, end = ([tokens[i], i] for i in ends)
+            return {"type": "RobertaProcessing", "cls": start, "sep": end, **trimming}
+        steps = [{"type": "ByteLevel", **trimming}, template_json(plain, tokens)]
+        return {"type": "Sequence", "processors": steps}
 
     def items(frame: Frame, texts: str) -> list[dict[str, Any]]:
         before, between, after = (

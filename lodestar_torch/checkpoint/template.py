@@ -37,7 +37,8 @@ class Template:
 
     single: Frame = Frame()
     pair: Frame = Frame()
-    trims_offsets: bool = False  # Spaces that an added token strips stay out of its offsets.
+    trims_offsets: bool = False  # The whitespace at a token's ends stays out of its offsets.
+    keeps_first_space: bool = False  # Even so, a single space at the start of a text stays in.
 
     @classmethod
     def untyped(cls, before: Iterable[int], between: Iterable[int], after: Iterable[int]) -> Self:
@@ -51,6 +52,17 @@ class Template:
         return cls(Frame(start, (), end), Frame(start, end, (Slot(separator_id, 1),)))
 
     @classmethod
-    def roberta(cls, classification_id: int, separator_id: int, trims_offsets: bool = True) -> Self:
+    def roberta(
+        cls,
+        classification_id: int,
+        separator_id: int,
+        trim_offsets: bool = True,
+        add_prefix_space: bool = False,
+    ) -> Self:
         template = cls.untyped([classification_id], [separator_id] * 2, [separator_id])
-        return replace(template, trims_offsets=trims_offsets)
+        return template.trimming(trim_offsets, add_prefix_space)
+
+    def trimming(self, trims: bool, keeps_first_space: bool) -> Self:
+        """Returns this template with the given settings for offsets."""
+        keeps = bool(trims and keeps_first_space)
+        return replace(self, trims_offsets=bool(trims), keeps_first_space=keeps)

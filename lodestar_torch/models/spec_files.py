@@ -60,7 +60,7 @@ def checkpoint_json(
     role_ids = {role: table.ids[token] for role, token in spec.roles.items()}
     # transformers makes a token with a role special, unless only tokenizer.json lists it.
     ordinary = {i for i, token in added if not token.special} & {*role_ids.values()}
-    if ordinary or known.template(role_ids) != rows.template:
+    if ordinary or (known.frame and known.template(role_ids, config) != rows.template):
         known = GENERIC
     changed: dict[str, Json] = {
         "truncation": {"direction": rows.truncation_side.title()},

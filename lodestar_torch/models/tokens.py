@@ -12,13 +12,15 @@ class Tokens(Struct):
     bounds: Buffer[np.int64]  # Text i has `ids[bounds[i] : bounds[i + 1]]`.
     # These are filled only if alignment is asked for.
     offsets: Buffer[np.int32]  # Each token has a start and an end.
+    # If this is filled, a token that is the first of a row's text has these offsets instead.
+    first_offsets: Buffer[np.int32]
     word_ids: Buffer[np.int32]
     next_word_id: int
 
 
 @kernel
 def start_tokens(tokens: Tokens) -> None:
-    clear(tokens.ids, tokens.bounds, tokens.offsets, tokens.word_ids)
+    clear(tokens.ids, tokens.bounds, tokens.offsets, tokens.first_offsets, tokens.word_ids)
     append(tokens.bounds, 0)
     tokens.next_word_id = 0
 

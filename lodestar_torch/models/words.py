@@ -17,10 +17,9 @@ from ..text.pack import empty, pack_some, start_packing
 from ..text.read import Texts
 from ..text.rules import Rules
 from ..text.stage import TextStage
-from ..text.trie import Keys
 from ..text.words import SLACK, PackedWords, Words
 from . import memo as memos
-from .align import align
+from .align import Trimming, align, trim_offsets
 from .memo import SLOT_IDS, Memo, MemoCursor, MemoKeeper
 from .tokens import Tokens, end_texts, start_tokens
 
@@ -67,6 +66,7 @@ class Workspace(Struct):
     piece_sizes: Int32s
     unsized: Bytes
     prefix_size: int
+    trimming: Trimming
     rules: Rules
     cursor: MemoCursor
     words: Words
@@ -149,6 +149,8 @@ def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None
     end_texts(tokens, text_ends, token_ends, known)
     if aligned:
         align(work.piece_sizes, work.prefix_size, words, token_ends, tokens)
+        if len(work.trimming.spaces):
+            trim_offsets(work.trimming, words, token_ends, tokens)
         if len(work.unsized):
             _align_unsized(work, words, token_ends, tokens, known)
     clear(work.token_ends, work.matching.spans)
@@ -177,12 +179,6 @@ def match_packed(work: Workspace, words: Words, tokens: Tokens) -> None:
     _match(work, words, words.origins.size > 0, tokens)
 
 
-def packed_keys(keys: Keys) -> PackedWords:
-    """Returns a trie's keys as words."""
-    text, bounds = np.append(keys.text, np.zeros(SLACK, np.uint8)), keys.bounds.astype(np.int32)
-    return PackedWords(text, bounds[:-1], bounds[1:], np.empty(0, np.int64), np.empty(0, np.int32))
-
-
 def _workspace(matcher: WordMatcher, memo: Memo) -> Workspace:
     return Workspace(
         match_word=matcher.kernel,
@@ -202,13 +198,20 @@ class WordEncoder:
 
     cost_per_char = 1
 
-    def __init__(self, stage: TextStage, matcher: WordMatcher, memo: MemoKeeper | None) -> None:
+    def __init__(
+        self,
+        stage: TextStage,
+        matcher: WordMatcher,
+        memo: MemoKeeper | None,
+        trimming: Trimming | None = None,
+    ) -> None:
         def warm_up(memo: Memo) -> None:
             match_packed(_workspace(matcher, memo), matcher.common_words().as_words(), Tokens())
 
         self.stage, self.matcher, self.memo = stage, matcher, memo or MemoKeeper(warm_up)
         self.id_count = len(matcher.sizes)
         self.most_tokens_per_char = matcher.most_tokens_per_char * stage.rules.growth
+        self.trimming = trimming or Trimming()
         self.rewrites_text = stage.callback is not None
 
     @lazy
@@ -217,7 +220,7 @@ class WordEncoder:
 
     def workspace(self, memo: Memo) -> Workspace:
         work = _workspace(self.matcher, memo)
-        work.rules = self.stage.rules
+        work.rules, work.trimming = self.stage.rules, self.trimming
         return work
 
     def normalize(self, text: str) -> str:

@@ -249,5 +249,5 @@ def shrink(chunks: Chunks) -> None:
             clear(chunk.plan.rows, chunk.token_ends, chunk.decoded.memory)
         else:
             free(words.text, words.starts, words.ends, words.text_ends, words.origins)
-            free(tokens.ids, tokens.bounds, tokens.offsets, tokens.word_ids)
+            free(tokens.ids, tokens.bounds, tokens.offsets, tokens.first_offsets, tokens.word_ids)
             free(chunk.plan.rows, chunk.token_ends, chunk.decoded.memory)

@@ -44,10 +44,13 @@ def _fill_chunk(filling: Filling, index: int, worker: int) -> None:
     source = items(
         tokens.ids if values == IDS else tokens.offsets if values == OFFSETS else tokens.word_ids
     )
+    firsts = subspan(
+        items(tokens.first_offsets), 0, tokens.first_offsets.size * (values == OFFSETS)
+    )
     at = chunk.first_position if width == RAGGED else chunk.first_row * width
     for i in range(filling.count):
         column, plane = _column_and_plane(filling, i)
-        fill_column(layout, rows, column, source, 1 + (values == OFFSETS), plane, at, width)
+        fill_column(layout, rows, column, source, firsts, 1 + (values == OFFSETS), plane, at, width)
 
 
 @entry

@@ -21,3 +21,10 @@ def chosen(name: str, value: Any, choices: dict[Any, Any]) -> Any:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return choices[value]
+
+
+def flag(name: str, value: Any) -> bool:
+    """Returns an argument that must be True or False."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be bool, not {value!r}")
+    return value

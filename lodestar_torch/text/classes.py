@@ -31,6 +31,7 @@ Kind = Literal[
     "digits",
     "punctuation",
     "sequence",
+    "byte_level",  # This is GPT-2's pattern, which `byte_level.py` applies.
     "none",
     "pattern",  # The kernels leave the text whole, and the pattern splits it afterwards.
 ]
@@ -53,6 +54,7 @@ class Splitter:
     pattern: Any = None
     behavior: Behavior = "Isolated"  # This says what becomes of "digits" or "punctuation".
     steps: "tuple[Splitter | Metaspace, ...]" = ()  # These are the parts of a "sequence".
+    adds_space: bool = False  # With "byte_level" or "none", a text gets a space if it has none.
 
     @classmethod
     def of_pattern(cls, pattern: Any) -> Self:
@@ -122,7 +124,7 @@ def _classes(kind: Kind, behavior: Behavior) -> NDArray[np.uint8]:
     flags = np.asarray(unicode.load_unicode().flags)
     classes = np.full(unicode.CODE_POINTS, IN_WORD, np.uint8)
     match kind:
-        case "none" | "pattern":
+        case "none" | "pattern" | "byte_level":
             return classes
         case "digits":
             classes[unicode.load_table("digits").cumsum()] = _delimiter_class(behavior, IN_DIGITS)

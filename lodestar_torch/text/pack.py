@@ -21,15 +21,22 @@ from .words import SLACK, Words
 
 @kernel
 def _add_marker(
-    words: Words, scanner: Scanner, token: int, aligned: bool, begin: int, end: int
+    words: Words, scanner: Scanner, token: int, aligned: bool, matched: Chars, first: int, last: int
 ) -> None:
+    """Adds the word for an added token, whose text `matched` came from the characters given.
+
+    The marker's first and last origins give its offsets. The second and third hold the offsets that
+    it would have if it kept a single leading space; see `trim_offsets`.
+    """
+    if aligned:
+        begin, end = reported_span(scanner, matched, first, last, False)
+        kept_begin, kept_end = reported_span(scanner, matched, first, last, True)
+        append(words.origins, begin, kept_begin, kept_end, kept_end, end - 1)
     at = words.text.size
     store8(reserve(words.text, MARKER_SIZE + SLACK), at, scanner.markers[token])
     append(words.starts, at)
     append(words.ends, at + MARKER_SIZE)
     words.text.size = at + MARKER_SIZE
-    if aligned:
-        append(words.origins, begin, begin, begin, begin, end - 1)
 
 
 @inline
@@ -48,7 +55,10 @@ def _add_stretch(
         token, start, stop, scanned = next_token(scanner, stretch, scanned, size, position)
         out, upto = reserve(words.text, SLACK), begin + max(position, start)
         first_word = words.starts.size
-        if len(rules.classes):
+        if rules.is_byte_level:
+            rule = rules.byte_level
+            raise_any(try_call(rule.kernel, rule, words, begin + position, upto, int(aligned)))
+        elif len(rules.classes):
             split_by_class(rules.classes, out, begin + position, upto, words)
         else:
             split_bert(out, begin + position, upto, words)
@@ -60,14 +70,10 @@ def _add_stretch(
         position = stop
         if start == stop:
             continue
-        if aligned:
-            stretch, origins = (
-                as_chars(subspan(items(words.text), begin, end)),
-                items(words.origins),
-            )
-            first, last = origins[begin + start], origins[begin + stop - 1] + 1
-            start, stop = reported_span(scanner, stretch, start, stop, first, last)
-        _add_marker(words, scanner, token, aligned, start, stop)
+        first = items(words.origins)[begin + start] if aligned else 0
+        last = items(words.origins)[begin + stop - 1] + 1 if aligned else 0
+        matched = as_chars(subspan(items(words.text), begin + start, begin + stop))
+        _add_marker(words, scanner, token, aligned, matched, first, last)
 
 
 @kernel
@@ -123,8 +129,8 @@ def _advance(rules: Rules, texts: Texts, words: Words, text: Chars) -> None:
         stretch = subspan(text, position, start)
         _add_stretch(rules, words, stretch, aligned, shift + position, at_start)
     if start < stop:
-        begin, end = reported_span(scanner, text, start, stop, start, stop)
-        _add_marker(words, scanner, token, aligned, shift + begin, shift + end)
+        matched = subspan(text, start, stop)
+        _add_marker(words, scanner, token, aligned, matched, shift + start, shift + stop)
         words.last_token_end = stop
     words.position = stop
 

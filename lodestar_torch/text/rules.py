@@ -10,6 +10,7 @@ from .._jit.calls import raise_any, try_call
 from .._jit.compile import entry, inline
 from .._jit.memory import Bytes, Chars, Struct
 from .added import AddedToken
+from .byte_level import ByteLevel, load_byte_level
 from .classes import Splitter
 from .normalize import SPACE, Normalizer, append_normalized, load_normalizer
 from .scan import Patterns, Scanner, make_scanners
@@ -29,6 +30,8 @@ class Rules(Struct):
     raw_tokens: Scanner
     normalized_tokens: Scanner
     classes: Bytes  # These are for `split_by_class`. Without them, `split_bert` is used.
+    is_byte_level: bool  # Words are found by `byte_level`, in place of either.
+    byte_level: ByteLevel
     has_markings: bool  # The split includes a Metaspace, so words go through `markings`.
     markings: Markings
     needs_origins: bool  # The words depend on the origins, so those are always recorded.
@@ -111,6 +114,10 @@ def make_rules(
     cuts[SPACE] = splits_at_spaces and not any(
         " " in pattern or token.lstrip or token.rstrip for pattern, (_, token) in normalized.items()
     )
+    if splitter.kind == "byte_level" or splitter.adds_space:
+        # A run of spaces is a word too, so only `cuts_after` applies.
+        rules.is_byte_level, splits_at_spaces = True, splitter.kind == "byte_level"
+        rules.byte_level = load_byte_level(splitter.adds_space, splits_at_spaces)
     if bert_split and not normalized:
         cuts[[*string.punctuation.encode(), BREAK]] = True
     unbroken = all(

@@ -39,6 +39,8 @@ class Scanner(Struct):
 
     nodes: Int32s  # This trie is empty if there is nothing to find.
     leads: Bytes  # These are the tokens' first characters, or none if there are many.
+    # If every token that starts with the first lead goes on with one character, this is it.
+    follower: int
     ids: Int32s
     flags: Bytes
     markers: Int64s
@@ -103,6 +105,8 @@ def _make_scanner(tokens: Patterns, reads_utf8: bool, find_special: bool, trim: 
         return Scanner(unicode_flags=load_unicode().flags, reads_utf8=reads_utf8)
     keys = Keys.of([pattern.encode() for pattern in tokens], range(len(tokens)))
     leads = sorted({min(ord(pattern[0]), 0xFF) for pattern in tokens})
+    followers = {pattern[1:2] for pattern in tokens if ord(pattern[0]) == leads[0] < 0xFF}
+    follower = followers.pop() if len(followers) == 1 else ""
     flags = [
         _SINGLE_WORD * token.single_word
         | _LSTRIP * token.lstrip
@@ -114,6 +118,7 @@ def _make_scanner(tokens: Patterns, reads_utf8: bool, find_special: bool, trim: 
     return Scanner(
         nodes=pack_trie(keys).numpy(),
         leads=(leads * _FEW_LEADS)[:_FEW_LEADS] if len(leads) <= _FEW_LEADS else [],
+        follower=min(ord(follower), 0xFF) if follower else NOT_FOUND,
         ids=[token_id for token_id, _ in tokens.values()],
         flags=flags,
         markers=np.frombuffer(markers, np.int64),
@@ -232,7 +237,10 @@ def next_token(
         if len(leads):
             count = min(BLOCK, stop - at)
             block = load_chars(text, at, count)
-            hits = equal(block, leads[0]) | equal(block, leads[1]) | equal(block, leads[2])
+            hits = equal(block, leads[0])
+            if hits and scanner.follower != NOT_FOUND:  # ModernBERT has runs of spaces as tokens.
+                hits &= equal(block, scanner.follower) >> 1 | 1 << count - 1
+            hits |= equal(block, leads[1]) | equal(block, leads[2])
             if not hits & low_bits(count):
                 at += count
                 continue
@@ -256,17 +264,24 @@ def _count_chars(scanner: Scanner, text: Chars, begin: int, end: int) -> int:
     return count
 
 
+@inline
+def trimmed(first: int, last: int, leading: int, trailing: int, keeps_one: bool) -> tuple[int, int]:
+    """Moves a token's offsets inwards by the count of whitespace characters on each of its sides.
+
+    With `keeps_one`, a single leading space stays in.
+    """
+    first = min(first + (0 if keeps_one and leading == 1 else leading), last)
+    return first, max(last - trailing, first) if trailing <= last else last
+
+
 @kernel
 def reported_span(
-    scanner: Scanner, text: Chars, begin: int, end: int, first: int, last: int
+    scanner: Scanner, matched: Chars, first: int, last: int, keeps_one: bool
 ) -> tuple[int, int]:
-    """Returns the offsets of the token `text[begin:end]`, which came from `first:last`.
-
-    Some templates move each offset inwards by the count of whitespace characters on that side.
-    """
+    """Returns the offsets of a token whose text `matched` came from the characters `first:last`."""
     if not scanner.trims:
         return first, last
-    leading = _count_chars(scanner, text, begin, past_spaces(scanner, text, begin, 1, end))
-    trailing = _count_chars(scanner, text, past_spaces(scanner, text, end, -1, begin), end)
-    first = min(first + leading, last)
-    return first, max(last - trailing, first) if trailing <= last else last
+    end = len(matched)
+    leading = _count_chars(scanner, matched, 0, past_spaces(scanner, matched, 0, 1, end))
+    trailing = _count_chars(scanner, matched, past_spaces(scanner, matched, end, -1, 0), end)
+    return trimmed(first, last, leading, trailing, keeps_one)

@@ -15,6 +15,7 @@ from .._jit.compile import entry, inline
 from .._jit.memory import Buffer, Bytes, Chars, Int32s, Int64s, Struct
 from .._jit.simd import BLOCK
 from .._jit.spans import assign
+from .trie import Keys
 
 MOST_BYTES = (1 << 31) - 2 * BLOCK  # Positions are held as int32.
 SLACK = BLOCK  # Kernels may read this many bytes past the end of the text.
@@ -59,6 +60,13 @@ class PackedWords(NamedTuple):
     def of(cls, words: Words) -> Self:
         """Returns views of the buffers, which are valid until a kernel next touches them."""
         return cls(*(getattr(words, name).view() for name in cls._fields))
+
+    @classmethod
+    def of_keys(cls, keys: Keys, wanted: NDArray[np.bool_] | slice = slice(None)) -> Self:
+        """Returns a vocabulary's pieces, or the wanted ones, as words that belong to no text."""
+        text, bounds = np.append(keys.text, np.zeros(SLACK, np.uint8)), keys.bounds.astype(np.int32)
+        starts, ends = bounds[:-1][wanted], bounds[1:][wanted]
+        return cls(text, starts, ends, np.empty(0, np.int64), np.empty(0, np.int32))
 
     def as_words(self, words: Words | None = None) -> Words:
         """Returns a copy, in new buffers or in those given."""

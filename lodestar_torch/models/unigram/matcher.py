@@ -17,7 +17,7 @@ from ...text.scan import marked_id
 from ...text.trie import Keys, pack_trie
 from ...text.unicode import MARKER
 from ...text.words import PackedWords
-from ..words import Matching, packed_keys
+from ..words import Matching
 from .pieces import UNKNOWN_PENALTY, WARM_WORDS
 from .viterbi import NO_SCORE, UNKNOWN, Lattice, best_path, path_piece, shrink
 
@@ -116,4 +116,6 @@ class UnigramMatcher:
         return State(lattice=lattice, unknown_id=self._unknown_id, byte_ids=self._byte_ids)
 
     def common_words(self) -> PackedWords:
-        return packed_keys(Keys.of([*map(str.encode, self._common)], range(len(self._common))))
+        return PackedWords.of_keys(
+            Keys.of([*map(str.encode, self._common)], range(len(self._common)))
+        )

@@ -186,7 +186,7 @@ def _match_first(work: Workspace, size: int, tokens: Tokens) -> None:
         if out.aligned and start < stop:
             spans = items(out.spans)
             first, last = spans[2 * (_SPARE + start)], spans[2 * (_SPARE + stop) - 1]
-            first, last = reported_span(scanner, text, start, stop, first, last)
+            first, last = reported_span(scanner, subspan(text, start, stop), first, last, False)
         _match_plain(work, _SPARE + position, _SPARE + start, tokens)
         if token == NOT_FOUND:
             return
@@ -252,7 +252,7 @@ def _encode_text(work: Workspace, text: Chars, limit: int, tokens: Tokens) -> No
                 return
             _empty(work)
             if start < stop:
-                begin, end = reported_span(scanner, text, start, stop, start, stop)
+                begin, end = reported_span(scanner, subspan(text, start, stop), start, stop, False)
                 _add_whole_token(work, tokens, scanner.ids[token], begin, end)
             last_token_end = stop
         elif work.model.in_stretches:

@@ -9,7 +9,6 @@ from ..._jit.lazy import lazy
 from ...text.scan import marker_of
 from ...text.trie import Keys, pack_trie
 from ...text.words import PackedWords
-from ..words import packed_keys
 from . import cpu
 
 
@@ -55,8 +54,7 @@ class Pieces:
 
     def common_words(self) -> PackedWords:
         """Returns the pieces that are whole words, commonest first, to warm a memo with."""
-        words = packed_keys(self.keys)
-        wanted = words.starts < words.ends
+        starts, wanted = self.keys.bounds[:-1], np.diff(self.keys.bounds) > 0
         if self.prefix:
-            wanted &= words.text[words.starts] != self.prefix[0]
-        return words._replace(starts=words.starts[wanted], ends=words.ends[wanted])
+            wanted &= np.append(self.keys.text, 0)[starts] != self.prefix[0]
+        return PackedWords.of_keys(self.keys, wanted)
