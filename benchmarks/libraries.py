@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.utils import disable_progress_bars
-from workloads import T5, XLM_R
+from workloads import ALBERT, MODERN_BERT, ROBERTA, T5, XLM_R
 
 Texts = list[str]
 Pairs = tuple[Texts, Texts]
@@ -38,7 +38,8 @@ class Library:
     tok: Any
 
     def __init__(self, model: str, length: int) -> None:
-        self.length, self.is_unigram = length, model in (XLM_R, T5)
+        self.length, self.is_unigram = length, model in (XLM_R, T5, ALBERT)
+        self.is_bpe = model in (ROBERTA, MODERN_BERT)
         self.load(model)
 
     @classmethod
@@ -97,8 +98,7 @@ class Lodestar(CalledLikeTransformers):
     def load(self, model: str) -> None:
         import lodestar_torch as lt
 
-        kind = lt.SentencePieceTokenizer if self.is_unigram else lt.BertTokenizer
-        self.tok = kind.from_pretrained(model_folder(model), device="cpu")
+        self.tok = lt.Tokenizer.from_pretrained(model_folder(model), device="cpu")
 
     @functools.cached_property
     def adapter(self) -> Any:
@@ -164,7 +164,7 @@ class LodestarCpuMatcher(Library):
     def load(self, model: str) -> None:
         import lodestar_torch as lt
 
-        if self.is_unigram or not torch.cuda.is_available():
+        if self.is_unigram or self.is_bpe or not torch.cuda.is_available():
             raise NotImplementedError
         self.tok = lt.BertTokenizer.from_pretrained(model_folder(model), matcher=self.matcher)
 
@@ -225,7 +225,7 @@ class Nanotoken(Library):
     def load(self, model: str) -> None:
         import nanotoken
 
-        if self.is_unigram:
+        if self.is_unigram or self.is_bpe:
             raise NotImplementedError
         self.tok = nanotoken.Tokenizer(model_file(model))
         self.compatible, self.collate = self.tok.as_hf(), self.padded
@@ -265,6 +265,35 @@ class Nanotoken(Library):
 
     def cuda(self, texts: Texts) -> Any:
         return uploaded(self.padded(texts))
+
+
+class Gigatoken(Library):
+    """Its ragged rows have no template and are not cut, to its advantage."""
+
+    package = "gigatoken"
+
+    def load(self, model: str) -> None:
+        import gigatoken
+        import tokenizers
+
+        if not self.is_bpe:
+            raise NotImplementedError
+        self.tok = gigatoken.Tokenizer(model_file(model))
+        self.start, self.end = tokenizers.Tokenizer.from_file(model_file(model)).encode("").ids
+
+    def _padded(self, texts: Texts) -> Any:
+        return self.tok.encode_batch_padded(
+            texts, 0, self.length, truncate=True, prefix=[self.start], suffix=[self.end]
+        )
+
+    def ids(self, texts: Texts) -> list[list[int]]:
+        return [row[:length].tolist() for row, length in zip(*self._padded(texts), strict=True)]
+
+    def padded(self, texts: Texts) -> Any:
+        return torch.from_numpy(self._padded(texts)[0])
+
+    def ragged(self, texts: Texts) -> Any:
+        return self.tok.encode(texts[0]) if len(texts) == 1 else self.tok.encode_batch(texts)
 
 
 class Tokie(Library):
@@ -350,7 +379,7 @@ class SentencePiece(Library):
     def load(self, model: str) -> None:
         import sentencepiece
 
-        if not self.is_unigram:
+        if model not in (XLM_R, T5):
             raise NotImplementedError
         file = model_file(model, "spiece.model" if model == T5 else "sentencepiece.bpe.model")
         self.tok, self.is_t5 = sentencepiece.SentencePieceProcessor(file), model == T5
@@ -373,6 +402,7 @@ LIBRARIES: dict[str, type[Library]] = {
     "lodestar_torch, CPU matcher": LodestarCpuMatcher,
     "lodestar_torch, Triton": LodestarTriton,
     "nanotoken": Nanotoken,
+    "gigatoken": Gigatoken,
     "tokie": Tokie,
     "tokenizers 1.0": Tokenizers1,
     "sentencepiece": SentencePiece,

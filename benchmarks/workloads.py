@@ -11,11 +11,17 @@ from typing import Any
 
 UNCASED, MULTILINGUAL = "google-bert/bert-base-uncased", "google-bert/bert-base-multilingual-cased"
 XLM_R, T5 = "FacebookAI/xlm-roberta-base", "google-t5/t5-small"
+ROBERTA, MODERN_BERT = "FacebookAI/roberta-base", "answerdotai/ModernBERT-base"
+ALBERT = "albert/albert-base-v2"
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 WARM_UP = "ewt"  # the workloads that time these texts warm up on news
 MOST_DISTINCT_ROWS = 7600  # of news
 SIZES = (1, 32, 256, 65_536)
 CUDA_SIZES = (1, 32, 256, 1024, 4096, 16_384, 65_536, 262_144)
+_SHORT_NAMES = {
+    **{MULTILINGUAL: "mBERT", XLM_R: "XLM-R", T5: "T5", ALBERT: "ALBERT"},
+    **{ROBERTA: "RoBERTa", MODERN_BERT: "ModernBERT"},
+}
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Workload:
 
     @property
     def label(self) -> str:
-        model = {UNCASED: "", MULTILINGUAL: ", mBERT", XLM_R: ", XLM-R", T5: ", T5"}[self.model]
+        model = "" if self.model == UNCASED else f", {_SHORT_NAMES[self.model]}"
         length = f", {self.max_length}" * (self.max_length != 128)
         return f"{self.texts} × {self.rows:,}{length}{model}" + f", {self.title}" * bool(self.title)
 
@@ -90,6 +96,18 @@ TABLES = {
         *at_all_sizes("ragged", "news", 512, XLM_R),
         Workload("ragged", "xquad", 64, 512, XLM_R),
         Workload("ragged", "news", 256, 512, T5),
+        Workload("ragged", "news", 256, 512, ALBERT),
+    ],
+    "bpe": [
+        *at_all_sizes("ragged", "news", 512, ROBERTA),
+        Workload("padded", "news", 32, 128, ROBERTA, "padded"),
+        Workload("padded", "books", 4096, 128, ROBERTA, "padded"),
+        *(
+            Workload("ragged", texts, 64, 8192, ROBERTA)
+            for texts in ("reviews", "wiki", "code", "urls", "xquad", "xquad:zh", "udhr")
+        ),
+        *(Workload("ragged", "news", rows, 512, MODERN_BERT) for rows in (32, 256)),
+        *(Workload("ragged", texts, 64, 8192, MODERN_BERT) for texts in ("code", "xquad")),
     ],
     "cuda": [Workload("cuda", "news", rows) for rows in CUDA_SIZES],
 }

@@ -95,11 +95,10 @@ def _find_starts(classes: Bytes, text: Bytes, begin: int, end: int, words: Words
         apostrophes = equal(block, ord("'")) & starts & own
         while apostrophes:
             lane, apostrophes = trailing_zeros(apostrophes), apostrophes & apostrophes - 1
-            if size := _contraction_size(text, at + lane, end):
-                inside_contraction, forced = (
-                    inside_contraction | 2 << lane,
-                    forced | 1 << lane + size,
-                )
+            size = _contraction_size(text, at + lane, end)
+            if size:
+                inside_contraction |= 2 << lane
+                forced |= 1 << lane + size
         starts = (starts | forced) & ~inside_contraction & own
         found = words.starts
         found.size = store_positions(reserve(found, BLOCK), found.size, starts, at)

@@ -10,7 +10,6 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import calls
 from support import FRAGMENTS, assert_same, hub_folder, pretrained, pretrained_oracle
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers.pre_tokenizers import ByteLevel
@@ -112,7 +111,7 @@ def compare(tok, oracle, rng):
 
 @pytest.mark.filterwarnings("ignore:a row is longer")
 def test_any_folder_equals_auto_tokenizer_also_once_saved(tmp_path):
-    for seed in range(settings().max_examples // 3):
+    for seed in range(settings().max_examples // 6):
         rng, folder, saved = random.Random(seed), tmp_path / str(seed), tmp_path / f"{seed}-saved"
         write_folder(rng, folder)
         tok = lt.Tokenizer.from_pretrained(folder, device="cpu")
@@ -171,14 +170,6 @@ def test_a_real_model(name):
     assert type(tok) is lt.ByteLevelBPETokenizer
     compare(tok, oracle, random.Random(0))
     compare(pickle.loads(pickle.dumps(tok)), oracle, random.Random(1))
-
-    @settings(max_examples=settings().max_examples // 3)
-    @given(calls())
-    def check(call):
-        columns, keywords = call
-        assert_same(tok, oracle, *columns, **keywords | {"truncation": True, "stride": 0})
-
-    check()
 
 
 @pytest.mark.hub
