@@ -173,7 +173,7 @@ def test_an_old_checkpoint(tmp_path):
         ("tokenizer.json", {"model": {"type": "BPE"}}, "BPE"),
         ("tokenizer.json", {"normalizer": {"type": "ByteLevel"}}, "normalizer ByteLevel"),
         ("tokenizer.json", {"pre_tokenizer": {"type": "UnicodeScripts"}}, "UnicodeScripts"),
-        ("tokenizer.json", {"post_processor": {"type": "ByteLevel"}}, "ByteLevel"),
+        ("tokenizer.json", {"post_processor": {"type": "Sequence"}}, "Sequence"),
         ("tokenizer.json", {"decoder": {"type": "CTC"}}, "CTC"),
         ("tokenizer.json", {"model": {"type": "WordPiece"}}, "malformed"),
         ("tokenizer.json", {"model": {"vocab": {"[UNK]": -1}}}, "negative"),

@@ -7,6 +7,7 @@ import pickle
 import random
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -140,12 +141,14 @@ def test_words_at_any_place_in_a_block(text, shift):
 
 def test_every_scalar_value_has_the_oracles_class():
     tok, oracle = bare()
-    chars = [chr(code) for code in (*range(0xD800), *range(0xE000, 0x110000))]
-    # Where a word starts after a letter, a digit and a mark tells a character's class.
-    for first in range(0, len(chars), 1 << 16):
-        text = "".join(f"a{c}1{c}!{c}" for c in chars[first : first + (1 << 16)])
-        spans = tok.pipeline.encoder.stage.word_spans(text)
-        assert spans == [span for _, span in oracle.pre_tokenizer.pre_tokenize_str(text)]
+    stage, codes = tok.pipeline.encoder.stage, np.r_[:0xD800, 0xE000:0x110000]
+    classes = stage.rules.byte_level.classes[codes]
+    # Each class makes one word with a member that is known, only if all its members are right.
+    for known in "a1!\t":
+        text = known + "".join(map(chr, codes[classes == classes[ord(known)]]))
+        expected = [span for _, span in oracle.pre_tokenizer.pre_tokenize_str(text)]
+        assert stage.word_spans(text) == expected == [(0, len(text))]
+    assert len({classes[ord(known)] for known in "a1!\t"}) == len(set(classes.tolist()))
 
 
 @given(st.data())
