@@ -10,6 +10,7 @@ methods that all tokenizers share, and `Collator` makes batches for a DataLoader
 """
 
 from . import _jit  # noqa: F401 (it comes first, to record the other modules as they are imported)
+from .auto import AutoTokenizer
 from .batch.batch import Batch, Ragged, Span
 from .bert import BertTokenizer
 from .bpe import ByteLevelBPETokenizer
@@ -30,6 +31,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AddedToken",
+    "AutoTokenizer",
     "Batch",
     "BertOptions",
     "BertTokenizer",

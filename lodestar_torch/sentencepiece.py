@@ -1,6 +1,6 @@
 """SentencePiece's Unigram model: the tokenizer of XLM-R, T5 and the multilingual embedders."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,8 +11,10 @@ from .models.unigram.files import MODEL_FILES, read_spec, spec_json
 from .models.unigram.model import Unigram
 from .models.unigram.spec import make_spec
 from .models.unigram.vocabulary import (
+    ScoredPieces,
     SentencePieceNormalization,
     SentencePieceVocabulary,
+    from_scored,
     read_model,
 )
 from .runtime.devices import Device
@@ -43,7 +45,7 @@ class SentencePieceTokenizer(Tokenizer[Unigram]):
     @classmethod
     def create(
         cls,
-        vocabulary: Source | SentencePieceVocabulary,
+        vocabulary: Source | SentencePieceVocabulary | ScoredPieces,
         *,
         add_bos: bool = False,
         add_eos: bool = False,
@@ -58,8 +60,11 @@ class SentencePieceTokenizer(Tokenizer[Unigram]):
         For a checkpoint, use `from_pretrained`, since some, such as XLM-R, renumber the pieces.
 
         Args:
-            vocabulary: A `.model` file, as a path or a binary stream, or a
-                `SentencePieceVocabulary`. The latter has no character map to normalize with.
+            vocabulary: A `.model` file, as a path or a binary stream; a
+                `SentencePieceVocabulary`; or the pieces with their scores in the order of their
+                ids, as a list of pairs or a dict. Among those, `<unk>` is the unknown piece, and
+                any `<s>`, `</s>` and `<pad>` are control pieces. Only a file has a character map
+                to normalize with.
             add_bos, add_eos: Put the vocabulary's start piece before, or its end piece after, each
                 text.
             split_on_special_tokens: Let a control piece that is typed in the text, such as
@@ -77,9 +82,12 @@ class SentencePieceTokenizer(Tokenizer[Unigram]):
             ImportError: Reading a `.model` file needs the packages sentencepiece and protobuf.
             ValueError: The model is damaged, is not Unigram, passes a limit, or lacks the piece
                 that `add_bos` or `add_eos` asks for.
+            TypeError: A piece comes without a score.
             RuntimeError: The device cannot be used on this machine.
         """
         limits, normalization = limits or LoadLimits(), SentencePieceNormalization()
+        if isinstance(vocabulary, Mapping | list | tuple):
+            vocabulary = from_scored(vocabulary)
         if isinstance(vocabulary, SentencePieceVocabulary):
             limits.check_tokens(
                 [piece.piece for piece in vocabulary.pieces], len(vocabulary), "the vocabulary"

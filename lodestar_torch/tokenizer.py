@@ -117,6 +117,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         cache_dir: str | Path | None = None,
         token: str | bool | None = None,
         local_files_only: bool = False,
+        settings: Mapping[str, Any] | None = None,
         limits: LoadLimits | None = None,
         device: Device = None,
         matcher: Matcher = "auto",
@@ -136,6 +137,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
             cache_dir: The folder for downloads, in place of the Hub's usual cache.
             token: A Hub access token, or True for the one that you logged in with.
             local_files_only: Use the cache alone, and never the network.
+            settings: Entries that replace those of the checkpoint's `tokenizer_config.json`.
             limits: The `LoadLimits` on the size of the files and of the vocabulary.
             device: Where batches go. The default is CUDA if there is one, else the CPU.
             matcher: What matches words to ids: "cpu", "triton" (on CUDA, for WordPiece only), or
@@ -159,7 +161,12 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
             revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
         )
         open_folder = functools.partial(
-            Folder, name, limits=limits or LoadLimits(), hub=hub, subfolder=subfolder
+            Folder,
+            name,
+            limits=limits or LoadLimits(),
+            hub=hub,
+            subfolder=subfolder,
+            settings=settings,
         )
         if cls._model_kind:  # The options are checked before anything is downloaded.
             read_spec = cls._spec_reader(options, keywords)
@@ -172,6 +179,43 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         with reading(folder):
             spec = read_spec(folder)
         return cls._build(spec, device, matcher, **row_settings)
+
+    @classmethod
+    def from_transformers(
+        cls, tokenizer: Any, *, device: Device = None, matcher: Matcher = "auto", **keywords: Any
+    ) -> Self:
+        """Copies one of transformers' tokenizers as it now stands, with any changes made to it.
+
+        Args:
+            tokenizer: A `PreTrainedTokenizerFast`. Later changes to it do not reach the copy.
+            device, matcher, **keywords: These are as in `from_pretrained`.
+
+        Returns:
+            A tokenizer of this class. `Tokenizer.from_transformers` picks the class.
+
+        Raises:
+            ValueError: The tokenizer has a class, a step or a setting that is not supported.
+            TypeError: It is not one of transformers' tokenizers, or an option is unknown.
+            RuntimeError: The device or the matcher cannot be used on this machine.
+
+        >>> import transformers
+        >>> theirs = transformers.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
+        >>> theirs.add_tokens(["<url>"])
+        1
+        >>> lt.Tokenizer.from_transformers(theirs).encode_to_ids("see <url>")
+        [101, 2156, 30522, 102]
+        """
+        from .integrations import live
+
+        row_settings = {key: keywords.pop(key) for key in ROW_KEYWORDS if key in keywords}
+        folder = live.folder_of(tokenizer)
+        if not cls._model_kind:
+            with reading(folder):
+                cls = _kind_of(folder)._class_for(folder, None, keywords)
+        read_spec = cls._spec_reader(None, keywords)
+        with reading(folder):
+            spec = read_spec(folder)
+        return cls._build(live.settled(spec, tokenizer), device, matcher, **row_settings)
 
     @classmethod
     def _build(
@@ -225,21 +269,22 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
                 normalizer.
             OSError: Writing failed. The folder's old files stay whole.
         """
-        return self._save(folder, replace(self._spec, roles=self._whole_roles))
+        return write_checkpoint(folder, *self.to_json())
 
-    @property
-    def _whole_roles(self) -> dict[str, str]:
-        """The roles whose tokens are matched whole in text.
+    def to_json(self) -> tuple[Json, Json]:
+        """Returns the contents of `tokenizer.json` and `tokenizer_config.json`, as two dicts.
 
-        Only these are saved, since loading makes every token that has a role match whole.
+        Raises:
+            ValueError: Hugging Face's format cannot hold this tokenizer.
+
+        >>> tok.to_json()[1]["tokenizer_class"]
+        'BertTokenizer'
         """
+        # Loading makes every token that has a role match whole, so only those that do keep theirs.
         whole = {token.content for token in self._spec.added.values()}
-        return {role: token for role, token in self._spec.roles.items() if token in whole}
-
-    def _save(self, folder: str | os.PathLike[str], spec: Spec[AnyModel]) -> tuple[str, ...]:
-        """Saves a spec that has this tokenizer's tokens, but may have other settings."""
-        files = checkpoint_json(spec, self._table, *self._json(spec))
-        return write_checkpoint(folder, *files)
+        roles = {role: token for role, token in self._spec.roles.items() if token in whole}
+        spec = replace(self._spec, roles=roles)
+        return checkpoint_json(spec, self._table, *self._json(spec))
 
     # These properties describe the tokenizer.
 
@@ -815,7 +860,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
     # These methods hand the tokenizer to other libraries.
 
     def as_transformers(self) -> "TransformersTokenizer":
-        """Returns this tokenizer as a `transformers.PreTrainedTokenizerBase`, with its defaults.
+        """Returns this tokenizer as a `transformers.PreTrainedTokenizerFast`, with its defaults.
 
         It gives transformers' results, so a special token that is typed in a text gives its id,
         also on a Unigram model. Its `split_special_tokens` attribute and keyword turn that off.
@@ -826,9 +871,9 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         >>> tok.as_transformers()("Hi")["input_ids"]
         [101, 7632, 102]
         """
-        from .integrations.transformers import TransformersTokenizer
+        from .integrations.transformers import adapt
 
-        return TransformersTokenizer(self)
+        return adapt(self, Tokenizer)
 
     def install(self, model: Embedder) -> Embedder:
         """Puts this tokenizer in a sentence-transformers model, in place of the model's own.
@@ -845,7 +890,9 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
             TypeError: The model is neither of these, or has no text tokenizer.
             ValueError: The model's ids would change, as probe texts show. It is left as it was.
         """
-        self.as_transformers().install(model)
+        from .integrations.install import install
+
+        install(self, model)
         return model
 
 

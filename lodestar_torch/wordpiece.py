@@ -1,6 +1,6 @@
 """WordPiece: greedy longest match of each word against a vocabulary."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, ClassVar, Self
 
@@ -16,6 +16,8 @@ from .runtime.devices import Device
 from .runtime.route import Matcher
 from .tokenizer import Tokenizer
 
+Pieces = Sequence[str] | Mapping[str, int]
+
 
 class WordPieceTokenizer(Tokenizer[WordPiece]):
     """Splits each word into the longest pieces that a vocabulary holds, from left to right.
@@ -25,8 +27,7 @@ class WordPieceTokenizer(Tokenizer[WordPiece]):
     keyword: `pre_tokenizer`, `normalizer`, `special_tokens`, `unknown_token`,
     `continuing_subword_prefix` and `max_input_chars_per_word`.
 
-    >>> vocabulary = lt.WordPieceVocabulary(["[UNK]", "play", "##ing"])
-    >>> lt.WordPieceTokenizer.create(vocabulary).encode_to_ids("playing chess")
+    >>> lt.WordPieceTokenizer.create(["[UNK]", "play", "##ing"]).encode_to_ids("playing chess")
     [1, 2, 0]
     """
 
@@ -47,7 +48,7 @@ class WordPieceTokenizer(Tokenizer[WordPiece]):
     @classmethod
     def create(
         cls,
-        vocabulary: Source | WordPieceVocabulary,
+        vocabulary: Source | WordPieceVocabulary | Pieces,
         options: WordPieceOptions | None = None,
         *,
         model_max_length: int | None = None,
@@ -58,8 +59,9 @@ class WordPieceTokenizer(Tokenizer[WordPiece]):
         """Makes a tokenizer from a vocabulary alone. For a checkpoint, use `from_pretrained`.
 
         Args:
-            vocabulary: A `vocab.txt`, as a path or a binary stream, or a `WordPieceVocabulary`.
-                A stream is left open.
+            vocabulary: A `vocab.txt`, as a path or a binary stream that is left open; a list of
+                pieces in the order of their ids; a dict from piece to id; or a
+                `WordPieceVocabulary`.
             options: `WordPieceOptions`, or for a `BertTokenizer` also `BertOptions`.
             model_max_length: The most tokens that the model takes in a row.
             limits: The `LoadLimits` on the size of the file and of the vocabulary.
@@ -82,13 +84,17 @@ class WordPieceTokenizer(Tokenizer[WordPiece]):
             if limits:
                 limits.check_tokens(vocabulary.ids, len(vocabulary), name)
         else:
-            name = name_of(vocabulary)
             markers = {
                 key: chosen[key]
                 for key in ("unknown_token", "continuing_subword_prefix")
                 if key in chosen
             }
-            pieces = read_pieces(vocabulary, limits or LoadLimits())
+            if isinstance(vocabulary, Mapping | Sequence) and not isinstance(
+                vocabulary, str | bytes
+            ):
+                pieces = _checked_pieces(vocabulary, limits or LoadLimits(), name)
+            else:
+                name, pieces = name_of(vocabulary), read_pieces(vocabulary, limits or LoadLimits())
             vocabulary = WordPieceVocabulary(
                 pieces, lowercase=chosen.get("lower_case_before_tokenization"), **markers
             )
@@ -100,7 +106,7 @@ class WordPieceTokenizer(Tokenizer[WordPiece]):
     @classmethod
     async def create_async(
         cls,
-        vocabulary: Source | WordPieceVocabulary,
+        vocabulary: Source | WordPieceVocabulary | Pieces,
         options: WordPieceOptions | None = None,
         **keywords: Any,
     ) -> Self:
@@ -153,3 +159,11 @@ class WordPieceTokenizer(Tokenizer[WordPiece]):
         if is_bare and self.token_to_id("[PAD]") == spec.rows.padding_id:
             return "[PAD]", spec.rows.padding_id
         return super()._role(role)
+
+
+def _checked_pieces(pieces: Pieces, limits: LoadLimits, name: str) -> Pieces:
+    for piece in pieces:
+        if not isinstance(piece, str):
+            raise TypeError(f"each piece of {name} must be a str, not {piece!r}")
+    limits.check_tokens(pieces, len(WordPieceVocabulary(pieces, lowercase=False)), name)
+    return pieces

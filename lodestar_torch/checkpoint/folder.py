@@ -3,19 +3,20 @@
 import io
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypedDict
 
 from .files import LoadLimits, parse_json, read_bytes, read_text
 
 PIPELINE_FILE, CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
+TOKENS_MAP_FILE = "special_tokens_map.json"
 CHAT_TEMPLATE_FILE, CHAT_TEMPLATE_FILES = "chat_template.jinja", "additional_chat_templates/*.jinja"
 
 _SHARED_FILES = (
     PIPELINE_FILE,
     CONFIG_FILE,
-    "special_tokens_map.json",
+    TOKENS_MAP_FILE,
     "added_tokens.json",
     "config.json",
     CHAT_TEMPLATE_FILE,
@@ -73,7 +74,10 @@ def _download(name: str, subfolder: str, model_files: tuple[str, ...], hub: HubO
 
 
 class Folder:
-    """A checkpoint's files. `model_files` may hold its model if there is no tokenizer.json."""
+    """A checkpoint's files. `model_files` may hold its model if there is no tokenizer.json.
+
+    `settings` holds a caller's entries for tokenizer_config.json, which win over the files.
+    """
 
     def __init__(
         self,
@@ -82,7 +86,9 @@ class Folder:
         limits: LoadLimits,
         hub: HubOptions,
         subfolder: str = "",
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
+        self.settings = dict(settings or {})
         self.name, self.limits, path = os.fspath(name), limits, Path(name).expanduser()
         self.path, main_file = path, PIPELINE_FILE
         if path.is_file():
@@ -111,7 +117,12 @@ class Folder:
     def json(self, file: str) -> dict[str, Any]:
         """Returns the object in a JSON file, which is empty if there is no such file."""
         path = self.path / file
-        return parse_json(read_text(path, self.limits), str(path)) if path.exists() else {}
+        content = parse_json(read_text(path, self.limits), str(path)) if path.exists() else {}
+        if file == CONFIG_FILE:
+            return content | self.settings
+        if file == TOKENS_MAP_FILE:
+            return {key: value for key, value in content.items() if not self.settings.get(key)}
+        return content
 
     def chat_templates(self) -> dict[str, str]:
         """Returns the chat templates that have files of their own, by name."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..text.added import FLAGS, AddedToken, with_added
-from .folder import Folder
+from .folder import TOKENS_MAP_FILE, Folder
 
 Entry = str | dict[str, Any]
 
@@ -16,7 +16,7 @@ EXTRAS, OLD_EXTRAS = "extra_special_tokens", "additional_special_tokens"
 CUSTOM_ROLES = "model_specific_special_tokens"
 LISTED = "added_tokens_decoder"
 
-_FROM_MAP = "special_tokens_map.json"  # As its `__type`, this marks an object from that file.
+_FROM_MAP = TOKENS_MAP_FILE  # As its `__type`, this marks an object from that file.
 
 
 def content_of(entry: Entry) -> str:

@@ -3,9 +3,10 @@
 Most callers never ask, so a batch is aligned only when the first of them does.
 """
 
+import bisect
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._jit.lazy import lazy
@@ -16,6 +17,7 @@ from ..runtime.lists import flat_columns
 from ..runtime.pipeline import Pipeline
 from ..runtime.scratch import CallScratch
 from ..text.inputs import Inputs
+from ..text.read import NO_LIMIT
 
 Span = tuple[int, int]
 
@@ -33,48 +35,62 @@ class RowEncoding:
     attention_mask: list[int]
     special_tokens_mask: list[int]
     n_sequences: int
+    _find_overflow: Callable[[], list["RowEncoding"]] = field(repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def _has(self, token: int) -> bool:
-        return token < len(self) and self.sequence_ids[token] is not None
+    @property
+    def words(self) -> list[int | None]:
+        """This is the older name of `word_ids`."""
+        return self.word_ids
 
-    def token_to_sequence(self, token: int) -> int | None:
-        return self.sequence_ids[token] if self._has(token) else None
+    @lazy
+    def overflowing(self) -> list["RowEncoding"]:
+        """The windows of what truncation cut from this row."""
+        return self._find_overflow()
 
-    def token_to_word(self, token: int) -> int | None:
-        return self.word_ids[token] if self._has(token) else None
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"overflowing": self.overflowing, "_find_overflow": list}
 
-    def token_to_chars(self, token: int) -> Span | None:
-        return self.offsets[token] if self._has(token) else None
+    def _has(self, token_index: int) -> bool:
+        return token_index < len(self) and self.sequence_ids[token_index] is not None
 
-    def word_to_tokens(self, word: int, sequence: int = 0) -> Span | None:
+    def token_to_sequence(self, token_index: int) -> int | None:
+        return self.sequence_ids[token_index] if self._has(token_index) else None
+
+    def token_to_word(self, token_index: int) -> int | None:
+        return self.word_ids[token_index] if self._has(token_index) else None
+
+    def token_to_chars(self, token_index: int) -> Span | None:
+        return self.offsets[token_index] if self._has(token_index) else None
+
+    def word_to_tokens(self, word_index: int, sequence_index: int = 0) -> Span | None:
         found = [
             i
             for i, place in enumerate(zip(self.word_ids, self.sequence_ids, strict=True))
-            if place == (word, sequence)
+            if place == (word_index, sequence_index)
         ]
         return (found[0], found[-1] + 1) if found else None
 
-    def word_to_chars(self, word: int, sequence: int = 0) -> Span | None:
-        tokens = self.word_to_tokens(word, sequence)
+    def word_to_chars(self, word_index: int, sequence_index: int = 0) -> Span | None:
+        tokens = self.word_to_tokens(word_index, sequence_index)
         return tokens and (self.offsets[tokens[0]][0], self.offsets[tokens[1] - 1][1])
 
-    def char_to_token(self, char: int, sequence: int = 0) -> int | None:
+    def char_to_token(self, char_pos: int, sequence_index: int = 0) -> int | None:
         spans = enumerate(self.offsets)
         return next(
             (
                 i
                 for i, (start, end) in spans
-                if start <= char < end and self.sequence_ids[i] == sequence
+                if start <= char_pos < end and self.sequence_ids[i] == sequence_index
             ),
             None,
         )
 
-    def char_to_word(self, char: int, sequence: int = 0) -> int | None:
-        token = self.char_to_token(char, sequence)
-        return None if token is None else self.word_ids[token]
+    def char_to_word(self, char_pos: int, sequence_index: int = 0) -> int | None:
+        token_index = self.char_to_token(char_pos, sequence_index)
+        return None if token_index is None else self.word_ids[token_index]
 
 
 class LazyEncodings(Sequence[RowEncoding]):
@@ -106,6 +122,14 @@ def unigram_unknown_id(pipeline: Pipeline) -> int | None:
 def row_encodings(
     pipeline: Pipeline, inputs: Inputs, keywords: Keywords
 ) -> Callable[[int], RowEncoding]:
+    """Aligns a batch, and returns a function from a row's number to its encoding."""
+    return _aligned(pipeline, inputs, keywords)[0]
+
+
+def _aligned(
+    pipeline: Pipeline, inputs: Inputs, keywords: Keywords
+) -> tuple[Callable[[int], RowEncoding], list[int]]:
+    """Also returns the number of the sample that each row comes from."""
     wanted = "offsets_mapping", "special_tokens_mask", "token_type_ids", "attention_mask"
     request = pipeline.request(
         inputs.shape, **{**keywords, **{f"return_{n}": True for n in wanted}}
@@ -121,6 +145,21 @@ def row_encodings(
         text = samples[row] * inputs.shape.texts_per_row + sequence
         starts = inputs.word_bounds
         return inputs.strings[text if starts is None else starts[text] + word]
+
+    @functools.cache
+    def with_windows() -> tuple[Callable[[int], RowEncoding], list[int]]:
+        return _aligned(pipeline, inputs, keywords | {"return_overflowing_tokens": True})
+
+    def overflow(row: int, length: int) -> list[RowEncoding]:
+        if not request.overflow:  # Only a full row can have been cut.
+            is_full = request.layout.budget != NO_LIMIT and length >= request.usual_width
+            if not (is_full and request.layout.budget):
+                return []
+            window, owners = with_windows()
+            return window(bisect.bisect_left(owners, row)).overflowing
+        if row and samples[row - 1] == samples[row]:
+            return []
+        return list(map(encoding, range(row + 1, bisect.bisect_right(samples, samples[row]))))
 
     def encoding(row: int) -> RowEncoding:
         span = slice(bounds[row], bounds[row + 1])
@@ -145,6 +184,7 @@ def row_encodings(
             mask,
             special,
             inputs.shape.texts_per_row,
+            functools.partial(overflow, row, sum(mask)),
         )
 
-    return encoding
+    return encoding, samples

@@ -13,7 +13,6 @@ from ..text.steps.normalizers import BertNormalization
 
 if TYPE_CHECKING:
     from ..tokenizer import Tokenizer
-    from .transformers import TransformersTokenizer
 
 # These live in the model's tokenizer, though they are the model's, as all-MiniLM's limit of 256 is.
 _MODEL_SETTINGS = (
@@ -93,22 +92,21 @@ def _difference(old: PreTrainedTokenizerBase, new: PreTrainedTokenizerBase) -> s
     return None
 
 
-def install(adapter: "TransformersTokenizer", model: Any) -> None:
-    """Gives the adapter the model's settings and its place. A refusal changes neither of them."""
+def install(tok: "Tokenizer[Any]", model: Any) -> None:
+    """Gives a tokenizer's adapter the model's settings and its place, or changes nothing."""
     old = getattr(model[0], "processor", None) if hasattr(model, "__getitem__") else None
     if not isinstance(old, PreTrainedTokenizerBase):
         raise TypeError(
             "expected a SentenceTransformer or CrossEncoder with a text tokenizer, "
             f"not {type(model).__name__}"
         )
-    new = copy.copy(adapter)
+    new = (
+        _lowercasing(tok) if getattr(model[0], "do_lower_case", False) else tok
+    ).as_transformers()
     vars(new).update({name: copy.copy(getattr(old, name)) for name in _MODEL_SETTINGS})
-    if getattr(model[0], "do_lower_case", False):
-        new.tokenizer = _lowercasing(new.tokenizer)
     if difference := _difference(old, new):
         raise ValueError(
             f"this tokenizer would change the model's ids: {difference}; "
             "load both from the same checkpoint, with the same options"
         )
-    vars(adapter).update(vars(new))
-    model[0].processor = adapter
+    model[0].processor = new

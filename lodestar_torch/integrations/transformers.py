@@ -1,32 +1,40 @@
-"""A tokenizer in the shape that Trainer, the pipelines and sentence-transformers expect."""
+"""The adapter: transformers' own class for a checkpoint, with encoding and decoding replaced.
 
+transformers keeps the vocabulary, the special tokens and the files, in its usual backend. The
+backend never tokenizes here. An `_Engine` is built from it, and built again after any change.
+"""
+
+import functools
+import json
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn, cast
-from weakref import WeakKeyDictionary
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+import tokenizers
 import torch
-import transformers
-from transformers.tokenization_utils_base import (
-    LARGE_INTEGER,
-    BatchEncoding,
-    PreTrainedTokenizerBase,
-)
-from transformers.utils import logging
+from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
+from transformers.tokenization_utils_base import BatchEncoding
+from transformers.tokenization_utils_tokenizers import TokenizersBackend
+from transformers.utils import PaddingStrategy, cached_file
 
-from ..checkpoint.description import carried_settings
-from ..checkpoint.tokens import CUSTOM_ROLES, ROLES
-from ..models.decode import id_array, tidy
+from .._jit.lazy import lazy
+from ..checkpoint.classes import CLASSES, GENERIC
+from ..checkpoint.folder import PIPELINE_FILE
+from ..checkpoint.processors import read_template
+from ..checkpoint.tokens import CUSTOM_ROLES, LISTED, ROLES
+from ..models.decode import id_array
+from ..models.spec_files import Json, checkpoint_json, roles_json
+from ..models.unigram.files import TYPES_KEY
 from ..runtime import output
-from ..runtime.lists import as_lists
+from ..runtime.lists import as_lists, ids_as_list
 from ..runtime.pipeline import Pipeline
 from ..runtime.scratch import CallScratch
-from ..text.added import FLAGS, AddedToken
 from ..text.inputs import gather
+from .backend import WatchedBackend
 from .encodings import LazyEncodings, row_encodings, unigram_unknown_id
-from .install import install
+from .live import LiveFolder, added_token, added_tokens, check_class, with_settings
 
 if TYPE_CHECKING:
     from ..tokenizer import Tokenizer
@@ -39,142 +47,168 @@ _KEY_ORDER = (
     "offset_mapping",
     "overflow_to_sample_mapping",
 )
-# These attributes of transformers' base class are saved, under the config's key for each.
-_SAVED_ATTRIBUTES = {
-    "chat_template": "chat_template",
-    "response_template": "response_template",
-    "chat_control_tokens": "chat_control_tokens",
-    "sanitize_control_tokens": "sanitize_control_tokens",
-    "processor_class": "_processor_class",
+_HUB_KEYWORDS = ("subfolder", "revision", "cache_dir", "token", "local_files_only")
+# These keywords of `from_pretrained` are no settings of the tokenizer.
+_LOADING_KEYWORDS = (*_HUB_KEYWORDS, "config", "proxies", "force_download", "post_processor")
+# With one of these keywords, the vocabulary does not come from the checkpoint's usual files.
+_VOCABULARY_KEYWORDS = {
+    *("vocab", "vocab_file", "merges", "merges_file"),
+    *("tokenizer_file", "tokenizer_object", "gguf_file"),
 }
 
-logger = logging.get_logger("transformers.lodestar_torch")
 
-_variants: WeakKeyDictionary[Pipeline, dict[tuple[bool, str | None], Pipeline]] = (
-    WeakKeyDictionary()
-)
+class _GivenWarnings(dict[str, bool]):
+    """The warnings that were given. It pickles empty, so that use leaves the hash as it was."""
 
-
-def _variant(pipeline: Pipeline, find_special: bool, padding_token: str | None) -> Pipeline:
-    """Returns a cached CPU pipeline with these two settings, which the adapter's callers change.
-
-    It has no length limit, since the adapter keeps its own.
-    """
-    variants, key, spec = (
-        _variants.setdefault(pipeline, {}),
-        (find_special, padding_token),
-        pipeline.spec,
-    )
-    if key not in variants:
-        padding_id = pipeline.table.ids.get(padding_token or "", spec.rows.padding_id)
-        rows = replace(spec.rows, padding_id=padding_id, model_max_length=None)
-        model = spec.model.finding_special(find_special)
-        alike = [other for (finds, _), other in [*variants.items()] if finds == find_special]
-        alike += [pipeline] * (model is spec.model and find_special == spec.find_special)
-        spec = replace(spec, model=model, rows=rows, find_special=find_special)
-        variants[key] = Pipeline(spec, "cpu", "cpu", alike[0].encoder if alike else None)
-    return variants[key]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
 
 
-class TransformersTokenizer(PreTrainedTokenizerBase):
-    """Gives transformers' results with its defaults: unpadded lists, on the CPU.
-
-    Make one with `Tokenizer.as_transformers()`. As in transformers, a special token that is typed
-    in a text gives its id unless `split_special_tokens` is set, and an id beyond the vocabulary
-    decodes to nothing.
-    """
-
-    is_fast = True
+class _Engine:
+    """A tokenizer, and its CPU pipelines for the settings that can differ from call to call."""
 
     def __init__(self, tokenizer: "Tokenizer[Any]") -> None:
-        spec, self.tokenizer = tokenizer.pipeline.spec, tokenizer
-        custom = {role: token for role, token in spec.roles.items() if role not in ROLES}
-        super().__init__(
-            model_max_length=spec.rows.model_max_length,
-            model_input_names=list(spec.rows.input_names),
-            padding_side=spec.rows.padding_side,
-            truncation_side=spec.rows.truncation_side,
-            clean_up_tokenization_spaces=spec.tidies_text,
-            split_special_tokens=not spec.find_special,
-            extra_special_tokens=list(spec.extras),
-            **{role: token for role, token in spec.roles.items() if role in ROLES},
-            **{CUSTOM_ROLES: custom},
-            **spec.carried,
-        )
+        self.tokenizer, self.table = tokenizer, tokenizer.pipeline.table
+        self._pipelines: dict[tuple[bool, int | None], Pipeline] = {}
+
+    def pipeline(self, find_special: bool, padding_id: int | None) -> Pipeline:
+        """Returns a pipeline without a length limit, since the adapter keeps its own."""
+        if found := self._pipelines.get((find_special, padding_id)):
+            return found
+        own, spec = self.tokenizer.pipeline, self.tokenizer.pipeline.spec
+        rows = replace(spec.rows, padding_id=padding_id or 0, model_max_length=None)
+        model = spec.model.finding_special(find_special)
+        alike = [made for (finds, _), made in [*self._pipelines.items()] if finds == find_special]
+        alike += [own] * (model is spec.model and find_special == spec.find_special)
+        spec = replace(spec, model=model, rows=rows, find_special=find_special)
+        made = Pipeline(spec, "cpu", "cpu", alike[0].encoder if alike else None)
+        return self._pipelines.setdefault((find_special, padding_id), made)
+
+    @lazy
+    def without_added_tokens(self) -> Pipeline:
+        return Pipeline(replace(self.tokenizer.pipeline.spec, added={}), "cpu", "cpu")
+
+
+class TransformersTokenizer(TokenizersBackend):
+    """Gives transformers' results with its defaults: unpadded lists, on the CPU.
+
+    Make one with `AutoTokenizer.from_pretrained` or `Tokenizer.as_transformers()`. Its class also
+    derives from transformers' class for the checkpoint, and has that class's name.
+    """
+
+    _base: ClassVar[type[TokenizersBackend]]  # This is transformers' class.
+    _loader: ClassVar["type[Tokenizer[Any]]"]
+    _tokenizer: Any
 
     @classmethod
-    def from_pretrained(cls, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("load a lodestar_torch tokenizer, and call its as_transformers()")
+    def from_pretrained(  # type: ignore[override]
+        cls, pretrained_model_name_or_path: str | os.PathLike[str], *inputs: Any, **keywords: Any
+    ) -> "TransformersTokenizer":
+        """Loads a checkpoint with this class, as `AutoTokenizer.from_pretrained` describes."""
+        name = pretrained_model_name_or_path
+        return load(cls._base, cls._loader, name, inputs, keywords)
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if key == "_tokenizer" and type(value) is tokenizers.Tokenizer:
+            value = WatchedBackend(value)
+        super().__setattr__(key, value)
 
     def _switch_to_input_mode(self) -> None:
         """Each call looks for this, and it is slow to find an attribute missing."""
 
     @property
-    def do_lower_case(self) -> bool:
-        return getattr(self.tokenizer, "lower_case_before_tokenization", False)
-
-    def _refuse_template_change(self, _: bool) -> NoReturn:
-        raise ValueError("setting add_bos_token or add_eos_token is not supported")
-
-    # transformers replaces the whole template when one of these is set.
-    add_bos_token = add_eos_token = property(lambda _: False, _refuse_template_change)
-
-    def install(self, model: Any) -> None:
-        """Puts this adapter in a sentence-transformers model, as `Tokenizer.install` describes."""
-        install(self, model)
+    def tokenizer(self) -> "Tokenizer[Any]":
+        """The tokenizer that does the work. It lacks later changes to the adapter's attributes."""
+        return self._engine.tokenizer
 
     @property
-    def _tokenizer(self) -> SimpleNamespace:
-        """The token-classification pipeline and `install` look for WordPiece's settings here."""
-        names = "continuing_subword_prefix", "max_input_chars_per_word"
-        settings = {name: getattr(self.tokenizer, name, None) for name in names}
-        return SimpleNamespace(model=SimpleNamespace(**settings))
+    def _engine(self) -> _Engine:
+        return self._tokenizer.cached(self._build_engine)
+
+    def _build_engine(self) -> _Engine:
+        backend = self._tokenizer
+        if (origin := backend.origin()) is None:
+            return _Engine(self._loader.from_transformers(self, device="cpu"))
+        # At most the added tokens and the template have changed, so the model need not be read.
+        step, spec = backend.raw.post_processor, origin.pipeline.spec
+        pipeline = {"post_processor": step and json.loads(step.__getstate__())}
+        template = read_template(LiveFolder(type(self).__name__, pipeline, {}))
+        added = added_tokens(backend)
+        if (added, template) == (spec.added, spec.rows.template):
+            return _Engine(origin)
+        spec = replace(spec, added=added, rows=replace(spec.rows, template=template))
+        return _Engine(type(origin)(spec, "cpu"))
+
+    # These methods keep the tokens. transformers counts the pieces, which fails if ids have gaps.
 
     def __len__(self) -> int:
-        return self.tokenizer.vocabulary_size
+        return self.tokenizer.vocabulary_size if self._tokenizer.has_gaps else super().__len__()
 
-    @property
-    def vocab_size(self) -> int:
-        return len(self.tokenizer.pipeline.spec.model.ids)
+    def _add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
+        before = self.added_tokens_decoder
+        special = {token.content for token in before.values() if token.special}
+        tokens = [tokenizers.AddedToken(t) if isinstance(t, str) else t for t in new_tokens]
+        for i, token in enumerate(tokens):
+            if token.content in special and not special_tokens:
+                # The backend goes on treating such a token as special, but would drop the flag.
+                tokens[i] = tokenizers.AddedToken(**token.__getstate__() | {"special": True})
+        if not self._tokenizer.has_gaps:
+            return super()._add_tokens(tokens, special_tokens)
+        for token in tokens:
+            token.special |= special_tokens
+        grown = self.tokenizer.with_added_tokens(map(added_token, tokens))
+        self._tokenizer.become(_backend_of(grown)[0])
+        return sum(before.get(i) != token for i, token in self.added_tokens_decoder.items())
 
-    @property
-    def vocab(self) -> dict[str, int]:
-        return self.get_vocab()
+    # These methods save the tokenizer.
 
-    def get_vocab(self) -> dict[str, int]:
-        return dict(self.tokenizer.pipeline.table.ids)
+    def save_vocabulary(
+        self, save_directory: str, filename_prefix: str | None = None
+    ) -> tuple[str]:
+        """Writes the model's own pieces, such as `vocab.txt`, and returns the files' paths."""
+        if getattr(self, "vocab_file", None):
+            return super().save_vocabulary(save_directory, filename_prefix)
+        if self._tokenizer.has_gaps or self._tokenizer.unwritable:
+            raise ValueError("a vocabulary file cannot hold this tokenizer's pieces")
+        return tuple(self._tokenizer.raw.model.save(str(save_directory), filename_prefix))
 
-    def get_added_vocab(self) -> dict[str, int]:
-        return {token.content: i for i, token in sorted(self.tokenizer.added_tokens.items())}
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], *args: Any, **keywords: Any
+    ) -> tuple[str, ...]:
+        """Saves as transformers does, and also keeps the changes that transformers would lose.
 
-    @property
-    def added_tokens_encoder(self) -> dict[str, int]:
-        return self.get_added_vocab()
+        The checkpoint's own class is named, unless it would rebuild another tokenizer.
+        """
+        if self._tokenizer.unwritable:
+            raise ValueError(self._tokenizer.unwritable)
+        return super().save_pretrained(os.path.expanduser(save_directory), *args, **keywords)
 
-    @property
-    def added_tokens_decoder(self) -> dict[int, Any]:
-        return {
-            i: transformers.AddedToken(**vars(token))
-            for i, token in sorted(self.tokenizer.added_tokens.items())
-        }
+    def _save_pretrained(  # type: ignore[override]
+        self, save_directory: str | os.PathLike[str], file_names: tuple[str, ...], **keywords: Any
+    ) -> tuple[str, ...]:
+        """Amends the config, which transformers has just written from the loading keywords."""
+        saved = super()._save_pretrained(save_directory, file_names, **keywords)
+        tok, path, name = self.tokenizer, Path(file_names[0]), type(self).__name__
+        if name not in CLASSES:
+            return saved
+        spec = replace(with_settings(tok.pipeline.spec, self), carried={})
+        _, ours = type(tok)(spec, "cpu").to_json()
+        roles, dropped = dict(spec.roles), (*self.SPECIAL_TOKENS_ATTRIBUTES, CUSTOM_ROLES)
+        if self.unk_token == tok.unknown_token and self.unk_token not in self.added_tokens_encoder:
+            del roles["unk_token"]  # With that role, loading would find it whole in text.
+        config = json.loads(path.read_bytes()) | ours
+        config = {key: value for key, value in config.items() if key not in dropped}
+        config |= dict.fromkeys(role for role in ROLES if role in ours) | roles_json(roles)
+        if CLASSES[name] is GENERIC:
+            config["tokenizer_class"] = name
+        path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        return saved
 
-    def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        template = self.tokenizer.pipeline.spec.rows.template
-        return len((template.pair if pair else template.single).slots)
-
-    def _convert_token_to_id_with_added_voc(self, token: str) -> int | None:
-        token_id = self.tokenizer.token_to_id(token)
-        return self.tokenizer.token_to_id(self.unk_token) if token_id is None else token_id
-
-    def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
-        tokens = self.tokenizer.pipeline.table.spelled_tokens
-        if isinstance(ids, int):
-            return tokens.get(ids)
-        skipped = set(self.all_special_ids if skip_special_tokens else ())
-        return [tokens.get(i) for i in map(int, ids) if i not in skipped]
+    # These methods decode and encode, in place of the backend.
 
     def convert_tokens_to_string(self, tokens: Iterable[str]) -> str:
-        first, later = self.tokenizer.pipeline.spec.model.spell(list(tokens))
+        """Joins tokens into text."""
+        first, later = self._engine.table.spec.model.spell(list(tokens))
         return b"".join(first[:1] + later[1:]).decode(errors="replace")
 
     def _decode(
@@ -185,94 +219,25 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         **_: Any,
     ) -> str:
         ids = token_ids["input_ids"] if isinstance(token_ids, dict) else token_ids
+        table = self._engine.table
         try:
-            text = self.tokenizer.pipeline.table.decoder.decode(ids, skip_special_tokens)
+            text = table.decoder.decode(ids, skip_special_tokens)
         except ValueError:  # A model may have more outputs than tokens, and those spell nothing.
             ids = id_array(ids)
-            text = self.tokenizer.pipeline.table.decoder.decode(
-                ids[ids < len(self)], skip_special_tokens
-            )
-        tidies = (
-            self.clean_up_tokenization_spaces
-            if clean_up_tokenization_spaces is None
-            else clean_up_tokenization_spaces
-        )
-        return tidy(text) if tidies else text
+            text = table.decoder.decode(ids[ids < table.size], skip_special_tokens)
+        if clean_up_tokenization_spaces is None:
+            clean_up_tokenization_spaces = self.clean_up_tokenization_spaces
+        if clean_up_tokenization_spaces and (
+            not isinstance(self._tokenizer.raw.model, tokenizers.models.BPE)
+            or self.clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output
+        ):
+            return self.clean_up_tokenization(text)
+        return text
 
-    def _add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
-        special = self.tokenizer.special_tokens
-
-        def ours(given: Any) -> AddedToken:
-            token = transformers.AddedToken(given) if isinstance(given, str) else given
-            token.special |= special_tokens  # This also settles `normalized`, if it was not given.
-            flags = {flag: getattr(token, flag) for flag in FLAGS}
-            # A special token that is added again takes the new flags, but stays special.
-            flags["special"] |= token.content in special
-            return AddedToken(token.content, **flags)
-
-        before = self.tokenizer.added_tokens
-        self.tokenizer = self.tokenizer.with_added_tokens(map(ours, new_tokens))
-        return sum(before.get(i) != token for i, token in self.tokenizer.added_tokens.items())
-
-    def save_pretrained(
-        self, save_directory: str | os.PathLike[str], *_: Any, **keywords: Any
-    ) -> tuple[str, ...]:
-        """Saves the tokenizer with whatever was changed on this object; returns the files' paths.
-
-        It keeps the checkpoint's own class, unless transformers would rebuild another tokenizer
-        from that.
-        """
-        if keywords.get("push_to_hub") or keywords.get("filename_prefix"):
-            raise ValueError(
-                "push_to_hub and filename_prefix are not supported; "
-                "save to a folder and upload that"
-            )
-        tok = self.tokenizer
-        limit = int(self.model_max_length) if self.model_max_length < LARGE_INTEGER else None
-        # transformers would add a token that is named but missing, where now it is the unknown one.
-        roles = {
-            role: known
-            for role, token in self.special_tokens_map.items()
-            if (known := self._known(token))
-            and (token != tok.pipeline.spec.roles.get(role) or role in tok._whole_roles)
-        }
-        padding_id = tok.pipeline.table.ids.get(
-            roles.get("pad_token", ""), tok.pipeline.spec.rows.padding_id
-        )
-        spec = replace(
-            tok.pipeline.spec,
-            rows=replace(
-                tok.pipeline.spec.rows,
-                padding_id=padding_id,
-                model_max_length=limit,
-                padding_side=cast(Any, self.padding_side),
-                truncation_side=cast(Any, self.truncation_side),
-                input_names=tuple(self.model_input_names),
-            ),
-            roles=roles,
-            extras=tuple(filter(None, map(self._known, self.extra_special_tokens))),
-            tidies_text=self.clean_up_tokenization_spaces,
-            find_special=not self.split_special_tokens,
-            carried=self._carried(),
-        )
-        return tok._save(save_directory, spec)
-
-    def _known(self, token: str | None) -> str | None:
-        """The token if the vocabulary has it, or else the unknown token, which stands for it."""
-        ids = self.tokenizer.pipeline.table.ids
-        if token is None or token in ids:
-            return token
-        return self.unk_token if self.unk_token in ids else None
-
-    def _carried(self) -> dict[str, Any]:
-        """The settings that the tokenizer does not use, as they now stand on this object."""
-        carried = carried_settings(self.init_kwargs)
-        for key, attribute in _SAVED_ATTRIBUTES.items():
-            if (value := getattr(self, attribute, None)) or key in carried:
-                carried[key] = value
-        if isinstance(templates := carried.get("chat_template"), dict):
-            carried["chat_template"] = [{"name": k, "template": v} for k, v in templates.items()]
-        return carried
+    def _encode_without_added_tokens(self, text: str) -> list[int]:
+        pipeline, inputs = self._engine.without_added_tokens, gather(text)
+        request = pipeline.request(inputs.shape, add_special_tokens=False, dtype=torch.int32)
+        return pipeline.run(inputs, request, None, ids_as_list)
 
     def tokenize(
         self, text: str, pair: str | None = None, add_special_tokens: bool = False, **keywords: Any
@@ -307,8 +272,14 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         sanitize_control_tokens: bool = False,
         **_: Any,
     ) -> BatchEncoding:
-        if sanitize_control_tokens:
-            raise ValueError("sanitize_control_tokens is not supported")
+        if sanitize_control_tokens:  # transformers then encodes each stretch of a chat with us.
+            return super()._encode_plus(
+                *(text, text_pair, add_special_tokens, padding_strategy, truncation_strategy),
+                *(max_length, stride, is_split_into_words, pad_to_multiple_of, padding_side),
+                return_tensors=return_tensors,
+                return_attention_mask=return_attention_mask,
+                sanitize_control_tokens=True,
+            )
         is_single = isinstance(text, str) or (
             is_split_into_words and (not len(text) or isinstance(text[0], str))
         )
@@ -337,15 +308,15 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         as_text = (
             self.split_special_tokens if split_special_tokens is None else split_special_tokens
         )
-        pipeline = _variant(self.tokenizer.pipeline, not as_text, self._known(self.pad_token))
+        pads = padding_strategy and padding_strategy is not PaddingStrategy.DO_NOT_PAD
+        pipeline = self._engine.pipeline(not as_text, self.pad_token_id if pads else None)
         request = pipeline.request(inputs.shape, **keywords)
         as_tensors = return_tensors == "pt" and request.pads
 
         def finish(scratch: CallScratch) -> dict[str, Any]:
-            if verbose and max_length is None and scratch.longest > self.model_max_length:
-                logger.warning_once(
-                    f"A row is longer than the model's limit of {self.model_max_length} tokens."
-                )
+            if scratch.longest > self.model_max_length:
+                longest: Any = range(scratch.longest)
+                self._eventual_warn_about_too_long_sequence(longest, max_length, verbose)
             return output.padded(scratch) if as_tensors else as_lists(scratch)
 
         data = pipeline.run(inputs, request, None, finish)
@@ -369,3 +340,110 @@ class TransformersTokenizer(PreTrainedTokenizerBase):
         result = BatchEncoding(None, encodings, n_sequences=inputs.shape.texts_per_row)
         result.data = data  # the constructor would copy it item by item, in Python
         return result if return_tensors is None else result.convert_to_tensors(return_tensors)
+
+
+@functools.cache
+def adapter_class(name: str, loader: "type[Tokenizer[Any]]") -> type[TransformersTokenizer]:
+    """Returns the adapter for the class of transformers that has this name."""
+    base = tokenizer_class_from_name(name)
+    if base is None:
+        raise ValueError(f"the tokenizer class {name} is not one of transformers' own")
+    if base.__name__ != name:
+        return adapter_class(base.__name__, loader)
+    check_class(base)
+    # pickle finds the class by its name in that module.
+    members = {"_base": base, "_loader": loader, "__module__": "lodestar_torch.auto"}
+    members["__doc__"] = TransformersTokenizer.__doc__
+    return type(name, (TransformersTokenizer, base), members)
+
+
+def _adopt(
+    theirs: TokenizersBackend, backend: WatchedBackend, loader: "type[Tokenizer[Any]]"
+) -> TransformersTokenizer:
+    """Turns one of transformers' tokenizers into an adapter with this backend."""
+    adapter = cast(TransformersTokenizer, theirs)
+    adapter.__class__ = adapter_class(type(theirs).__name__, loader)
+    adapter._tokenizer, adapter.deprecation_warnings = backend, _GivenWarnings()
+    adapter._tokenizer.cached(adapter._build_engine)  # Whatever is refused is refused now.
+    return adapter
+
+
+def _backend_of(tok: "Tokenizer[Any]") -> tuple[WatchedBackend, Json]:
+    """Returns a backend that describes a tokenizer, and the config that goes with it."""
+    try:
+        (pipeline, config), unwritable = tok.to_json(), None
+    except ValueError as error:  # Then any model will do that can look the tokens up.
+        table, unwritable = tok.pipeline.table, str(error)
+        model = {
+            "type": "WordPiece",
+            "vocab": table.ids,
+            "unk_token": tok.unknown_token,
+            "continuing_subword_prefix": getattr(tok, "continuing_subword_prefix", ""),
+            "max_input_chars_per_word": getattr(tok, "max_input_chars_per_word", 100),
+        }
+        generic = {"tokenizer_class": GENERIC.name}
+        pipeline, config = checkpoint_json(table.spec, table, {"model": model}, generic)
+    raw = tokenizers.Tokenizer.from_str(json.dumps(pipeline))
+    return WatchedBackend(raw, tok, unwritable), config
+
+
+def adapt(tok: "Tokenizer[Any]", loader: "type[Tokenizer[Any]]") -> TransformersTokenizer:
+    """Returns the adapter for one of our tokenizers."""
+    (backend, config), roles = _backend_of(tok), tok.pipeline.spec.roles
+    base = adapter_class(config.pop("tokenizer_class"), loader)._base
+    config = {key: value for key, value in config.items() if key not in (LISTED, *ROLES, *roles)}
+    if custom := {role: token for role, token in roles.items() if role not in ROLES}:
+        config[CUSTOM_ROLES] = custom
+    # The class starts on an empty backend, so that it adds no token to ours.
+    if base is TokenizersBackend:
+        config["tokenizer_object"] = tokenizers.Tokenizer(tokenizers.models.WordPiece())
+    theirs = base(**base.convert_added_tokens(config))
+    for role in ROLES:
+        setattr(theirs, role, roles.get(role))
+    return _adopt(theirs, backend, loader)
+
+
+def load(
+    base: Any,
+    loader: "type[Tokenizer[Any]]",
+    name: str | os.PathLike[str],
+    inputs: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> TransformersTokenizer:
+    """Loads a checkpoint with `base`, which is transformers' `AutoTokenizer` or a class of its."""
+    theirs = base.from_pretrained(name, *inputs, **keywords)
+    check_class(type(theirs))
+    if type(theirs) is not adapter_class(type(theirs).__name__, loader)._base:
+        raise ValueError(f"{name}: a tokenizer class from remote code is not supported")
+    raw, hub = theirs.backend_tokenizer, {k: keywords[k] for k in _HUB_KEYWORDS if k in keywords}
+    if not _may_lose_settings(theirs, name, hub) or _VOCABULARY_KEYWORDS & keywords.keys():
+        origin = loader.from_transformers(theirs, device="cpu")
+        return _adopt(theirs, WatchedBackend(raw, origin), loader)
+
+    settings = {key: value for key, value in keywords.items() if key not in _LOADING_KEYWORDS}
+    settings = theirs.convert_added_tokens(settings, save=True)
+    settings["tokenizer_class"] = type(theirs).__name__
+    origin = loader.from_pretrained(name, **hub, settings=settings, device="cpu")
+    backend, config = _backend_of(origin)
+    if not backend.unwritable and backend.get_vocab(False) == raw.get_vocab(False):
+        # transformers' own added tokens and template stand, unless it has misread the pieces.
+        for part in ("model", "normalizer", "pre_tokenizer", "decoder"):
+            setattr(raw, part, getattr(backend.raw, part))
+        backend = WatchedBackend(raw, origin)
+    theirs.model_input_names = config["model_input_names"]
+    if TYPES_KEY in config:
+        theirs.init_kwargs[TYPES_KEY] = config[TYPES_KEY]
+    if getattr(theirs, "do_lower_case", None) and not config.get("do_lower_case", True):
+        theirs.do_lower_case = theirs.init_kwargs["do_lower_case"] = False
+    return _adopt(theirs, backend, loader)
+
+
+def _may_lose_settings(theirs: Any, name: str | os.PathLike[str], hub: dict[str, Any]) -> bool:
+    """Tells whether this is a kind of checkpoint that docs/names.md lists a departure for."""
+    if type(theirs).__name__ not in CLASSES or os.path.isfile(name):
+        return False
+    return (
+        isinstance(theirs.backend_tokenizer.model, tokenizers.models.WordPiece)
+        or TYPES_KEY in theirs.init_kwargs
+        or not cached_file(name, PIPELINE_FILE, _raise_exceptions_for_missing_entries=False, **hub)
+    )

@@ -1,5 +1,6 @@
 """Reads and writes the parts of a checkpoint that every kind of model has."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -48,6 +49,15 @@ def read_shared(
     )
 
 
+def roles_json(roles: Mapping[str, str]) -> Json:
+    """Returns the config's entries for the tokens that have a role."""
+    custom = {role: token for role, token in roles.items() if role not in ROLES}
+    if all(role.endswith("_token") for role in custom):
+        return dict(roles)
+    # transformers reads the gathered roles only if none has a key of its own.
+    return {role: token for role, token in roles.items() if role in ROLES} | {CUSTOM_ROLES: custom}
+
+
 def checkpoint_json(
     spec: Spec[Any], table: TokenTable, pipeline: Json, config: Json
 ) -> tuple[Json, Json]:
@@ -78,17 +88,14 @@ def checkpoint_json(
         "post_processor": template_json(rows.template, tokens),
         **pipeline,
     }
-    custom = {role: token for role, token in spec.roles.items() if role not in ROLES}
     config = {
         **spec.carried,
         **config,
         "tokenizer_class": known.name,
         # A role that is left out would get the class's default.
         **dict.fromkeys([*known.roles, "pad_token"]),
-        **{role: token for role, token in spec.roles.items() if role in ROLES},
+        **roles_json(spec.roles),
         **({} if "pad_token" in spec.roles else {PADDING_ID_KEY: rows.padding_id}),
-        # transformers reads the gathered roles only if none has a key of its own.
-        **(custom if all(role.endswith("_token") for role in custom) else {CUSTOM_ROLES: custom}),
         # With this key present, transformers ignores older files that may lie in the folder.
         LISTED: {str(i): vars(token) for i, token in added if i not in ordinary},
         EXTRAS: list(spec.extras),

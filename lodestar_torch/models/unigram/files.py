@@ -37,7 +37,7 @@ from .vocabulary import SentencePieceType as Type
 MODEL_FILES = (T5.model_file, XLM_R.model_file, DEBERTA.model_file, "tokenizer.model")
 
 # These keys of the config are this package's own. tokenizer.json has no types of piece.
-_TYPES_KEY, _CONTROL_KEY = "sentencepiece_types", "split_on_special_tokens"
+TYPES_KEY, _CONTROL_KEY = "sentencepiece_types", "split_on_special_tokens"
 # If this is true, no steps are read as the rules of the `sentencepiece` package.
 STEPS_KEY = "follows_tokenizers"
 _STRUCTURAL_ROLES = ("bos_token", "eos_token", "sep_token", "pad_token", "cls_token")
@@ -146,7 +146,7 @@ def _from_pipeline(checkpoint: Checkpoint) -> _Model:
         types[unk_id] = Type.UNKNOWN
     if known.has_own_steps:
         return _with_own_steps(checkpoint, texts, scores, types, read_charsmap(folder, known))
-    if checkpoint.rebuilds and _TYPES_KEY not in checkpoint.settings:
+    if checkpoint.rebuilds and TYPES_KEY not in checkpoint.settings:
         _check_unknown_id(checkpoint, unk_id)
         return _Model(
             texts, scores, types, _class_normalization(read_charsmap(folder, known), True)
@@ -164,11 +164,11 @@ def _settle_types(
 ) -> None:
     """Gives their types to the pieces whose file has none for them."""
     types, size = model.types, len(model.types)
-    if _TYPES_KEY in checkpoint.settings:
+    if TYPES_KEY in checkpoint.settings:
         # They are listed by text, since the config can outlive the ids. Older folders list ids.
         listed = {
             ids.get(piece, -1) if isinstance(piece, str) else piece: Type[kind]
-            for kind, pieces in checkpoint.settings[_TYPES_KEY].items()
+            for kind, pieces in checkpoint.settings[TYPES_KEY].items()
             for piece in pieces
         }
     else:
@@ -222,7 +222,7 @@ def read_spec(folder: Folder, find_control: bool | None) -> Spec[Unigram]:
     if (
         any(token.normalized for token in tokens.added.values())
         and PREPEND in flattened(folder.pipeline.get("normalizer"), "normalizers")
-        and not (checkpoint.rebuilds or _TYPES_KEY in settings)
+        and not (checkpoint.rebuilds or TYPES_KEY in settings)
     ):
         folder.refuse("normalizer", "Prepend", " with added tokens that are normalized")
     _settle_types(checkpoint, model, ids, tokens)
@@ -246,7 +246,7 @@ def read_spec(folder: Folder, find_control: bool | None) -> Spec[Unigram]:
         find_special=find_control or not settings.get("split_special_tokens"),
     )
     spec = read_shared(spec, checkpoint, tokens, size)
-    own_keys = _TYPES_KEY, _CONTROL_KEY, STEPS_KEY
+    own_keys = TYPES_KEY, _CONTROL_KEY, STEPS_KEY
     return replace(spec, carried={k: v for k, v in spec.carried.items() if k not in own_keys})
 
 
@@ -280,7 +280,7 @@ def spec_json(spec: Spec[Unigram]) -> tuple[Json, Json]:
             "vocab": [[piece, score] for piece, score, _ in vocabulary.pieces],
         },
     }
-    config = {"tokenizer_class": _saved_class(spec), _TYPES_KEY: types}
+    config = {"tokenizer_class": _saved_class(spec), TYPES_KEY: types}
     flags = {_CONTROL_KEY: spec.model.find_control, STEPS_KEY: isinstance(steps, TextSteps)}
     return pipeline, config | dict.fromkeys(filter(flags.get, flags), True)
 

@@ -2,8 +2,9 @@
 
 import enum
 import functools
+import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,8 @@ from ...text.classes import Splitter
 from ...text.steps.normalizers import Steps
 
 BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
+
+ScoredPieces = list[tuple[str, float]] | Mapping[str, float]
 
 
 class SentencePiece(NamedTuple):
@@ -105,6 +108,29 @@ class SentencePieceVocabulary:
 
     def __repr__(self) -> str:
         return f"SentencePieceVocabulary({len(self):,} pieces)"
+
+
+def from_scored(pieces: ScoredPieces) -> SentencePieceVocabulary:
+    """Makes a vocabulary whose special pieces have the `sentencepiece` package's default names."""
+    pairs = list(pieces.items() if isinstance(pieces, Mapping) else pieces)
+    for pair in pairs:
+        match pair:
+            case (str(), numbers.Real()):
+                continue
+        raise TypeError(f"Unigram needs each piece with its score, as ('▁a', -3.5), not {pair!r}")
+    texts, scores = [text for text, _ in pairs], [float(score) for _, score in pairs]
+    if any(score > 0 for score in scores):
+        raise ValueError("a score is a log probability, so it cannot be above 0; are these ids?")
+    if "<unk>" not in texts or not BYTE_PIECES.keys().isdisjoint(texts):
+        raise ValueError(
+            "the pieces' types are not clear, since there is no <unk> or there are byte pieces; "
+            "pass a SentencePieceVocabulary"
+        )
+    special = "<unk>", "<s>", "</s>", "<pad>"
+    kinds = dict.fromkeys(special, SentencePieceType.CONTROL) | {"<unk>": SentencePieceType.UNKNOWN}
+    types = [kinds.get(text, SentencePieceType.NORMAL) for text in texts]
+    ids = (texts.index(text) if text in texts else -1 for text in special)
+    return SentencePieceVocabulary(numbered(texts, scores), types, *ids)
 
 
 @dataclass(frozen=True)
