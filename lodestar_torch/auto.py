@@ -42,7 +42,7 @@ class AutoTokenizer:
         from .integrations.transformers import load
 
         name = pretrained_model_name_or_path
-        return load(transformers.AutoTokenizer, Tokenizer, name, inputs, keywords)
+        return load(transformers.AutoTokenizer, Tokenizer, name, inputs, keywords)  # type: ignore[type-abstract]
 
 
 def __getattr__(name: str) -> type:

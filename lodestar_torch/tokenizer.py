@@ -873,7 +873,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         """
         from .integrations.transformers import adapt
 
-        return adapt(self, Tokenizer)
+        return adapt(self, Tokenizer)  # type: ignore[type-abstract]
 
     def install(self, model: Embedder) -> Embedder:
         """Puts this tokenizer in a sentence-transformers model, in place of the model's own.

@@ -30,13 +30,14 @@ _CHARSMAP_PROBE = "A\x01\tｆ"
 @functools.cache
 def _setting_names(kind: type) -> list[str]:
     names = (name for name, member in vars(kind).items() if inspect.isgetsetdescriptor(member))
-    return [name for name in names if not name.startswith("_")]
+    return sorted(name for name in names if not name.startswith("_"))  # Their order is random.
 
 
 def _settings(part: Any) -> Any:
     """Returns a part's settings. A model's pieces cannot change in place, and are left out."""
     if isinstance(part, models.Model):
-        return [getattr(part, name) for name in _setting_names(type(part))]
+        kind: type = type(part)
+        return [getattr(part, name) for name in _setting_names(kind)]
     try:
         return part if part is None else part.__getstate__()
     except Exception as error:  # A step that is written in Python raises a plain `Exception`.

@@ -1,6 +1,7 @@
 """Reads a live transformers tokenizer as it now stands."""
 
 import json
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -91,15 +92,37 @@ def added_token(token: Any) -> AddedToken:
     return AddedToken(token.content, **{flag: getattr(token, flag) for flag in FLAGS})
 
 
-def added_tokens(backend: Any) -> dict[int, AddedToken]:
-    """Returns a backend's added tokens by id."""
-    return {i: added_token(t) for i, t in sorted(backend.get_added_tokens_decoder().items())}
+def added_tokens(backend: Any, special: Container[str]) -> dict[int, AddedToken]:
+    """Returns a backend's added tokens by id. Those in `special` are so, whatever their flag."""
+    return {
+        i: replace(added_token(token), special=token.special or token.content in special)
+        for i, token in sorted(backend.get_added_tokens_decoder().items())
+    }
+
+
+def _once_special(live: TokenizersBackend) -> set[str]:
+    """Finds the special tokens that were added again as ordinary ones.
+
+    They lose their flag, but the backend goes on treating them as special. That shows in whether
+    it skips them, unless it spells them in another way.
+    """
+    backend, named = live.backend_tokenizer, live.all_special_tokens
+    return {
+        token.content
+        for i, token in backend.get_added_tokens_decoder().items()
+        if not token.special
+        and (
+            backend.decode([i], True) != backend.decode([i], False)
+            if backend.id_to_token(i) == token.content
+            else token.content in named
+        )
+    }
 
 
 def settled(spec: Spec[AnyModel], live: TokenizersBackend) -> Spec[AnyModel]:
     """Completes the spec that was read from `folder_of(live)`."""
     # Reading finds every token that has a role whole in text, but the backend may not.
-    added = added_tokens(live.backend_tokenizer)
+    added = added_tokens(live.backend_tokenizer, _once_special(live))
     return replace(with_settings(spec, live), added=added, find_special=spec.find_special)
 
 

@@ -17,11 +17,12 @@ import torch
 from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 from transformers.tokenization_utils_base import BatchEncoding
 from transformers.tokenization_utils_tokenizers import TokenizersBackend
-from transformers.utils import PaddingStrategy, cached_file
+from transformers.utils.generic import PaddingStrategy
+from transformers.utils.hub import cached_file
 
 from .._jit.lazy import lazy
 from ..checkpoint.classes import CLASSES, GENERIC
-from ..checkpoint.folder import PIPELINE_FILE
+from ..checkpoint.folder import CHAT_TEMPLATE_FILE, CHAT_TEMPLATE_FILES, CONFIG_FILE, PIPELINE_FILE
 from ..checkpoint.processors import read_template
 from ..checkpoint.tokens import CUSTOM_ROLES, LISTED, ROLES
 from ..models.decode import id_array
@@ -101,7 +102,7 @@ class TransformersTokenizer(TokenizersBackend):
     _tokenizer: Any
 
     @classmethod
-    def from_pretrained(  # type: ignore[override]
+    def from_pretrained(
         cls, pretrained_model_name_or_path: str | os.PathLike[str], *inputs: Any, **keywords: Any
     ) -> "TransformersTokenizer":
         """Loads a checkpoint with this class, as `AutoTokenizer.from_pretrained` describes."""
@@ -133,7 +134,7 @@ class TransformersTokenizer(TokenizersBackend):
         step, spec = backend.raw.post_processor, origin.pipeline.spec
         pipeline = {"post_processor": step and json.loads(step.__getstate__())}
         template = read_template(LiveFolder(type(self).__name__, pipeline, {}))
-        added = added_tokens(backend)
+        added = added_tokens(backend, spec.special_ids)
         if (added, template) == (spec.added, spec.rows.template):
             return _Engine(origin)
         spec = replace(spec, added=added, rows=replace(spec.rows, template=template))
@@ -189,6 +190,11 @@ class TransformersTokenizer(TokenizersBackend):
         """Amends the config, which transformers has just written from the loading keywords."""
         saved = super()._save_pretrained(save_directory, file_names, **keywords)
         tok, path, name = self.tokenizer, Path(file_names[0]), type(self).__name__
+        if path.name == CONFIG_FILE:  # Loading would prefer an older save's chat templates.
+            folder = path.parent
+            templates = {folder / CHAT_TEMPLATE_FILE, *folder.glob(CHAT_TEMPLATE_FILES)}
+            for outdated in templates - set(map(Path, saved)):
+                outdated.unlink(missing_ok=True)
         if name not in CLASSES:
             return saved
         spec = replace(with_settings(tok.pipeline.spec, self), carried={})
@@ -246,7 +252,7 @@ class TransformersTokenizer(TokenizersBackend):
         encoded = self._encode_plus(text, pair, add_special_tokens, **keywords)
         if unigram_unknown_id(self.tokenizer.pipeline) in encoded["input_ids"]:
             return encoded.tokens()
-        return self.convert_ids_to_tokens(encoded["input_ids"])
+        return list(map(self._engine.table.spelled_tokens.__getitem__, encoded["input_ids"]))
 
     def _encode_plus(
         self,

@@ -278,3 +278,26 @@ def test_sentence_transformers(tmp_path):
     ranker = CrossEncoder(hub_folder(name, weights=True), device="cpu")
     expected = ranker.predict(pairs)
     assert np.array_equal(pretrained(name).install(ranker).predict(pairs), expected)
+
+
+def test_the_rest_of_an_encoding(both):
+    arguments = ["hello the world ab abc abcd un", "a", "a b c"], ["the", "b c d e f g h i", "d"]
+    for given_texts in (arguments[:1], arguments):
+        for extra in ({}, {"return_overflowing_tokens": True}, {"padding": True, "stride": 1}):
+            ours, theirs = (
+                tok(*given_texts, max_length=7, truncation=True, **extra) for tok in both
+            )
+            for again in (ours, pickle.loads(pickle.dumps(ours))):
+                found, expected = (
+                    [
+                        sorted((e.ids, e.offsets, e.word_ids) for e in row.overflowing)
+                        for row in rows
+                    ]
+                    for rows in (again.encodings, theirs.encodings)
+                )
+                assert found[0] == expected[0] != []
+                assert found[-1] == expected[-1] == []
+                assert len(given_texts) == 2 or found == expected
+    ours, theirs = (tok("a b", "unaffable")[0] for tok in both)
+    assert ours.words == theirs.word_ids
+    assert ours.char_to_token(3, sequence_index=1) == theirs.char_to_token(3, sequence_index=1)
