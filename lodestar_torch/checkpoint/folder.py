@@ -79,6 +79,8 @@ class Folder:
     `settings` holds a caller's entries for tokenizer_config.json, which win over the files.
     """
 
+    is_live = False  # The content describes an object in memory, which no library parses again.
+
     def __init__(
         self,
         name: str | os.PathLike[str],

@@ -7,7 +7,10 @@ be changed in place, so once a part has been in a caller's hands, every call com
 
 import functools
 import inspect
+import io
+import pickle
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import tokenizers
@@ -55,6 +58,19 @@ def _quick_settings(part: Any) -> Any:
     ]
 
 
+@dataclass
+class _PickledQuickly:
+    """Unpickles as its content, which Python's own pickler writes whatever pickler is in use."""
+
+    content: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        pickler = pickle.Pickler(stream := io.BytesIO())
+        pickler.fast = True  # The bytes then do not depend on which equal objects are the same one.
+        pickler.dump(self.content)
+        return pickle.loads, (stream.getvalue(),)
+
+
 class WatchedBackend:
     """Behaves as the backend that it wraps, and drops what was built from it when it changes.
 
@@ -81,8 +97,10 @@ class WatchedBackend:
         self._seen: dict[str, Any] = {}  # Each part had these settings when `_built` was made.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Nothing here changes with use, so `datasets` finds the same hash each time.
-        return type(self), (self.raw, self._origin, self.unwritable, self._origin_settings)
+        # Nothing here changes with use, so `datasets` finds the same hash each time. Its pickler
+        # takes a lambda, which an unwritable origin may hold, but takes seconds for a vocabulary.
+        origin = self._origin if self.unwritable else _PickledQuickly(self._origin)
+        return type(self), (self.raw, origin, self.unwritable, self._origin_settings)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -3,13 +3,10 @@
 import copy
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from transformers.tokenization_utils_base import PreTrainedTokenizerBase
-
-from ..text.steps.normalizers import BertNormalization
 
 if TYPE_CHECKING:
     from ..tokenizer import Tokenizer
@@ -60,16 +57,6 @@ def _probes(vocabulary: dict[str, int], added: Iterable[str]) -> Iterator[str]:
         yield f"{token} a{token}b  {token}  {token.lower()} {token.upper()}"
 
 
-def _lowercasing(tok: "Tokenizer[Any]") -> "Tokenizer[Any]":
-    """The tokenizer with lowercasing and no other change, if its normalizer can do that."""
-    pipeline, model = tok.pipeline, tok.pipeline.spec.model
-    if not isinstance(steps := model.normalization, BertNormalization) or steps.lowercase:
-        return tok
-    options = replace(model.options, lower_case_before_tokenization=True)
-    model = replace(model, normalization=replace(steps, lowercase=True), options=options)
-    return type(tok)(replace(pipeline.spec, model=model), pipeline.device_given, pipeline.matcher)
-
-
 def _word_limit(tokenizer: PreTrainedTokenizerBase) -> int | None:
     model = getattr(getattr(tokenizer, "_tokenizer", None), "model", None)
     return getattr(model, "max_input_chars_per_word", None)
@@ -100,9 +87,9 @@ def install(tok: "Tokenizer[Any]", model: Any) -> None:
             "expected a SentenceTransformer or CrossEncoder with a text tokenizer, "
             f"not {type(model).__name__}"
         )
-    new = (
-        _lowercasing(tok) if getattr(model[0], "do_lower_case", False) else tok
-    ).as_transformers()
+    new = tok.as_transformers()
+    if getattr(model[0], "do_lower_case", False):  # This has put a step in the model's normalizer.
+        new.backend_tokenizer.normalizer = old.backend_tokenizer.normalizer
     vars(new).update({name: copy.copy(getattr(old, name)) for name in _MODEL_SETTINGS})
     if difference := _difference(old, new):
         raise ValueError(

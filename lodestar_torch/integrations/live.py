@@ -15,6 +15,7 @@ from ..checkpoint.files import LoadLimits
 from ..checkpoint.folder import CONFIG_FILE, Folder
 from ..checkpoint.tokens import LISTED, ROLES
 from ..models.base import AnyModel, Spec
+from ..models.unigram.files import STEPS_KEY
 from ..text.added import FLAGS, AddedToken
 
 # A class that has its own version of one of these gives results that its backend does not describe.
@@ -33,6 +34,8 @@ _SAVED_ATTRIBUTES = (
 
 class LiveFolder(Folder):
     """Stands in for the folder of a tokenizer.json that is followed as it is written."""
+
+    is_live = True
 
     def __init__(self, name: str, pipeline: dict[str, Any], config: dict[str, Any]) -> None:
         self.name, self.path, self.limits = name, Path(), LoadLimits()
@@ -73,12 +76,14 @@ def folder_of(live: TokenizersBackend) -> LiveFolder:
         raise ValueError(f"{name} is not supported: {error}") from error
     roles = _known_roles(live)
     config = {
-        **_carried(live),
+        **other_settings(live),
         **{role: roles.get(role) for role in ROLES},
         "tokenizer_class": GENERIC.name,
         "split_special_tokens": live.split_special_tokens,
         LISTED: {},
     }
+    if CLASSES.get(type(live).__name__, GENERIC).has_own_steps:
+        config[STEPS_KEY] = True
     folder = LiveFolder(name, pipeline, config)
     if getattr(backend.model, "alpha", None):
         folder.refuse("setting", "alpha", ", since it samples the pieces at random")
@@ -159,8 +164,8 @@ def _known_roles(live: TokenizersBackend) -> dict[str, str]:
     return {role: token for role, token in roles.items() if token}
 
 
-def _carried(live: TokenizersBackend) -> dict[str, Any]:
-    """Returns the settings that are not used here, but that a save must keep."""
+def other_settings(live: TokenizersBackend) -> dict[str, Any]:
+    """Returns the rest of the config that a live tokenizer would save."""
     dropped = (*_SPENT_KEYWORDS, *live.SPECIAL_TOKENS_ATTRIBUTES)
     carried = {k: v for k, v in carried_settings(live.init_kwargs).items() if k not in dropped}
     for attribute in _SAVED_ATTRIBUTES:

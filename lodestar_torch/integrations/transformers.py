@@ -27,7 +27,7 @@ from ..checkpoint.processors import read_template
 from ..checkpoint.tokens import CUSTOM_ROLES, LISTED, ROLES
 from ..models.decode import id_array
 from ..models.spec_files import Json, checkpoint_json, roles_json
-from ..models.unigram.files import TYPES_KEY
+from ..models.unigram.files import STEPS_KEY, TYPES_KEY
 from ..runtime import output
 from ..runtime.lists import as_lists, ids_as_list
 from ..runtime.pipeline import Pipeline
@@ -35,7 +35,7 @@ from ..runtime.scratch import CallScratch
 from ..text.inputs import gather
 from .backend import WatchedBackend
 from .encodings import LazyEncodings, row_encodings, unigram_unknown_id
-from .live import LiveFolder, added_token, added_tokens, check_class, with_settings
+from .live import LiveFolder, added_token, added_tokens, check_class, other_settings, with_settings
 
 if TYPE_CHECKING:
     from ..tokenizer import Tokenizer
@@ -197,7 +197,9 @@ class TransformersTokenizer(TokenizersBackend):
                 outdated.unlink(missing_ok=True)
         if name not in CLASSES:
             return saved
-        spec = replace(with_settings(tok.pipeline.spec, self), carried={})
+        settings = other_settings(self)
+        settings.pop("chat_template", None)  # transformers has written it where it belongs.
+        spec = replace(with_settings(tok.pipeline.spec, self), carried=settings)
         _, ours = type(tok)(spec, "cpu").to_json()
         roles, dropped = dict(spec.roles), (*self.SPECIAL_TOKENS_ATTRIBUTES, CUSTOM_ROLES)
         if self.unk_token == tok.unknown_token and self.unk_token not in self.added_tokens_encoder:
@@ -370,6 +372,9 @@ def _adopt(
     adapter = cast(TransformersTokenizer, theirs)
     adapter.__class__ = adapter_class(type(theirs).__name__, loader)
     adapter._tokenizer, adapter.deprecation_warnings = backend, _GivenWarnings()
+    if type(theirs).__name__ in CLASSES:  # These copies are never read again, and are slow to hash.
+        for copied in ("_vocab", "_vocab_scores", "_merges"):
+            vars(adapter).pop(copied, None)
     adapter._tokenizer.cached(adapter._build_engine)  # Whatever is refused is refused now.
     return adapter
 
@@ -437,8 +442,7 @@ def load(
             setattr(raw, part, getattr(backend.raw, part))
         backend = WatchedBackend(raw, origin)
     theirs.model_input_names = config["model_input_names"]
-    if TYPES_KEY in config:
-        theirs.init_kwargs[TYPES_KEY] = config[TYPES_KEY]
+    theirs.init_kwargs |= {key: config[key] for key in (TYPES_KEY, STEPS_KEY) if key in config}
     if getattr(theirs, "do_lower_case", None) and not config.get("do_lower_case", True):
         theirs.do_lower_case = theirs.init_kwargs["do_lower_case"] = False
     return _adopt(theirs, backend, loader)

@@ -12,7 +12,7 @@ import datasets
 import pytest
 import tokenizers
 import transformers
-from folders import ROLES, WORD_PIECES, charsmap, random_texts, results, spells_stale, write
+from folders import ROLES, SCORED, WORD_PIECES, charsmap, random_texts, results, spells_stale, write
 from folders import write_folder as write_random_folder
 from hypothesis import settings
 from sentencepiece import sentencepiece_model_pb2
@@ -249,6 +249,21 @@ def test_a_tokenizer_that_files_cannot_hold(options, tmp_path):
     adapter.backend_tokenizer.normalizer = normalizers.BertNormalizer()
     with pytest.raises(ValueError, match="cannot be saved"):
         adapter("a")
+
+
+@pytest.mark.parametrize("name", ["Albert", "Camembert", "DebertaV2", "T5", "XLMRoberta"])
+def test_a_unigram_checkpoint_is_saved_under_its_own_class(tmp_path, name):
+    kind = getattr(transformers, f"{name}Tokenizer")
+    special = sorted(kind().get_vocab().items(), key=lambda item: item[1])
+    pieces = [(piece, 0.0) for piece, _ in special if piece != "▁"]
+    theirs = kind(vocab=[*pieces, *SCORED], _spm_precompiled_charsmap=charsmap())
+    theirs.save_pretrained(tmp_path)
+    for _ in range(2):
+        tok = lt.AutoTokenizer.from_pretrained(tmp_path)
+        tok.save_pretrained(tmp_path)
+        again = transformers.AutoTokenizer.from_pretrained(tmp_path)
+        assert type(again) is kind
+        assert outputs(tok) == outputs(again) == outputs(theirs)
 
 
 def test_save_vocabulary(tmp_path):

@@ -30,8 +30,10 @@ def ids_of(model):
     return model.preprocess(TEXTS)["input_ids"].tolist()
 
 
-def test_the_models_own_lowercasing_stays(tmp_path):
+@pytest.mark.parametrize("kind", ["WordPiece", "Unigram"])
+def test_the_models_own_lowercasing_stays(tmp_path, kind):
     cased = small(lower_case_before_tokenization=False)
+    cased = create(trained(pad_id=3)) if kind == "Unigram" else cased
     model = model_for(cased, tmp_path / "old", lowercases=True)
     expected = ids_of(model)
     assert ids_of(cased.install(cased.install(model))) == expected
@@ -71,12 +73,6 @@ def test_a_tokenizer_with_other_rules_is_refused(tmp_path, options):
 def test_a_piece_that_only_the_new_tokenizer_finds_whole_is_refused(tmp_path):
     with pytest.raises(ValueError, match="would change the model's ids"):
         small().with_added_tokens(["##ing"]).install(model_for(small(), tmp_path))
-
-
-def test_lowercasing_that_unigram_cannot_do_is_refused(tmp_path):
-    tok = create(trained())
-    with pytest.raises(ValueError, match="would change the model's ids"):
-        tok.install(model_for(tok, tmp_path, lowercases=True))
 
 
 @pytest.mark.hub

@@ -156,7 +156,9 @@ def _from_pipeline(checkpoint: Checkpoint) -> _Model:
         types = [Type.BYTE if t in BYTE_PIECES else k for t, k in zip(texts, types, strict=True)]
     has_rules = unk_id is not None and not checkpoint.settings.get(STEPS_KEY)
     rules = read_sentencepiece_rules(folder) if has_rules else None
-    return _Model(texts, scores, types, rules or read_text_steps(folder, reparses_scores=True))
+    return _Model(
+        texts, scores, types, rules or read_text_steps(folder, reparses_scores=not folder.is_live)
+    )
 
 
 def _settle_types(
