@@ -15,6 +15,8 @@ from ..checkpoint.files import LoadLimits
 from ..checkpoint.folder import CONFIG_FILE, Folder
 from ..checkpoint.tokens import LISTED, ROLES
 from ..models.base import AnyModel, Spec
+from ..models.bpe.files import TIDY_KEY
+from ..models.bpe.model import BPE
 from ..models.unigram.files import STEPS_KEY
 from ..text.added import FLAGS, AddedToken
 
@@ -148,9 +150,14 @@ def with_settings(spec: Spec[AnyModel], live: TokenizersBackend) -> Spec[AnyMode
         roles=roles,
         extras=tuple(filter(None, (_known(live, token) for token in live.extra_special_tokens))),
         find_special=not live.split_special_tokens,
-        tidies_text=bool(live.clean_up_tokenization_spaces),
+        tidies_text=bool(live.clean_up_tokenization_spaces) and may_tidy(live, spec),
         tokenizer_class=CLASSES.get(type(live).__name__, GENERIC).name,
     )
+
+
+def may_tidy(live: TokenizersBackend, spec: Spec[Any]) -> bool:
+    """Tells whether transformers heeds `clean_up_tokenization_spaces` for this model."""
+    return not isinstance(spec.model, BPE) or bool(getattr(live, TIDY_KEY, False))
 
 
 def _known(live: TokenizersBackend, token: str) -> str | None:

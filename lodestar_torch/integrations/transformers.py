@@ -35,7 +35,15 @@ from ..runtime.scratch import CallScratch
 from ..text.inputs import gather
 from .backend import WatchedBackend
 from .encodings import LazyEncodings, row_encodings, unigram_unknown_id
-from .live import LiveFolder, added_token, added_tokens, check_class, other_settings, with_settings
+from .live import (
+    LiveFolder,
+    added_token,
+    added_tokens,
+    check_class,
+    may_tidy,
+    other_settings,
+    with_settings,
+)
 
 if TYPE_CHECKING:
     from ..tokenizer import Tokenizer
@@ -203,7 +211,7 @@ class TransformersTokenizer(TokenizersBackend):
         _, ours = type(tok)(spec, "cpu").to_json()
         roles, dropped = dict(spec.roles), (*self.SPECIAL_TOKENS_ATTRIBUTES, CUSTOM_ROLES)
         if self.unk_token == tok.unknown_token and self.unk_token not in self.added_tokens_encoder:
-            del roles["unk_token"]  # With that role, loading would find it whole in text.
+            roles.pop("unk_token", None)  # With that role, loading would find it whole in text.
         config = json.loads(path.read_bytes()) | ours
         config = {key: value for key, value in config.items() if key not in dropped}
         config |= dict.fromkeys(role for role in ROLES if role in ours) | roles_json(roles)
@@ -235,10 +243,7 @@ class TransformersTokenizer(TokenizersBackend):
             text = table.decoder.decode(ids[ids < table.size], skip_special_tokens)
         if clean_up_tokenization_spaces is None:
             clean_up_tokenization_spaces = self.clean_up_tokenization_spaces
-        if clean_up_tokenization_spaces and (
-            not isinstance(self._tokenizer.raw.model, tokenizers.models.BPE)
-            or self.clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output
-        ):
+        if clean_up_tokenization_spaces and may_tidy(self, table.spec):
             return self.clean_up_tokenization(text)
         return text
 
@@ -450,10 +455,11 @@ def load(
 
 def _may_lose_settings(theirs: Any, name: str | os.PathLike[str], hub: dict[str, Any]) -> bool:
     """Tells whether this is a kind of checkpoint that docs/names.md lists a departure for."""
-    if type(theirs).__name__ not in CLASSES or os.path.isfile(name):
+    model = type(theirs.backend_tokenizer.model).__name__
+    if type(theirs).__name__ not in CLASSES or os.path.isfile(name) or model == "BPE":
         return False
     return (
-        isinstance(theirs.backend_tokenizer.model, tokenizers.models.WordPiece)
+        model == "WordPiece"
         or TYPES_KEY in theirs.init_kwargs
         or not cached_file(name, PIPELINE_FILE, _raise_exceptions_for_missing_entries=False, **hub)
     )

@@ -266,6 +266,26 @@ def test_a_unigram_checkpoint_is_saved_under_its_own_class(tmp_path, name):
         assert outputs(tok) == outputs(again) == outputs(theirs)
 
 
+@pytest.mark.parametrize("name", ["Roberta", "GPT2", "Deberta"])
+@pytest.mark.parametrize("add_prefix_space", [False, True])
+def test_byte_level_bpe(tmp_path, name, add_prefix_space):
+    pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "ab", "Ġab"]
+    kind, ids = getattr(transformers, f"{name}Tokenizer"), {p: i for i, p in enumerate(pieces)}
+    kind(vocab=ids, merges=[("a", "b"), ("Ġ", "ab")], pad_token="<pad>").save_pretrained(tmp_path)
+    keywords = {"add_prefix_space": add_prefix_space, "clean_up_tokenization_spaces": True}
+    ours, theirs = (
+        auto.AutoTokenizer.from_pretrained(tmp_path, **keywords) for auto in (lt, transformers)
+    )
+    for tok in (ours, theirs):
+        tok.add_tokens(["newword"])
+    ours.save_pretrained(tmp_path)
+    saved = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert type(saved) is kind
+    for tok in (ours, saved, lt.Tokenizer.from_transformers(theirs).as_transformers()):
+        assert outputs(tok) == outputs(theirs)
+        assert tok.decode(tok.encode("a ,")) == theirs.decode(theirs.encode("a ,"))
+
+
 def test_save_vocabulary(tmp_path):
     [path] = small().as_transformers().save_vocabulary(tmp_path)
     assert lt.load_vocab_txt(path).ids == IDS

@@ -2,11 +2,11 @@
 
 import pytest
 import transformers
-from folders import write
+from folders import CONTROLS, SCORED, write
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from support import hub_folder, small
-from unigram import MINI_LM, T5, XLM_R, create, trained
+from unigram import MINI_LM, T5, XLM_R
 
 import lodestar_torch as lt
 
@@ -33,7 +33,9 @@ def ids_of(model):
 @pytest.mark.parametrize("kind", ["WordPiece", "Unigram"])
 def test_the_models_own_lowercasing_stays(tmp_path, kind):
     cased = small(lower_case_before_tokenization=False)
-    cased = create(trained(pad_id=3)) if kind == "Unigram" else cased
+    if kind == "Unigram":
+        pieces = [*((piece, 0.0) for piece in CONTROLS["T5"]), *SCORED]
+        cased = lt.Tokenizer.from_transformers(transformers.T5Tokenizer(pieces, extra_ids=0))
     model = model_for(cased, tmp_path / "old", lowercases=True)
     expected = ids_of(model)
     assert ids_of(cased.install(cased.install(model))) == expected

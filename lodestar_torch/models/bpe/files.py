@@ -25,7 +25,7 @@ _OTHER_KINDS = (
     "ignore_merges",
 )
 # transformers tidies decoded BPE text only if this is set as well as its usual setting.
-_TIDY_KEY = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
+TIDY_KEY = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
 
 
 def _vocabulary(checkpoint: Checkpoint) -> Vocabulary:
@@ -88,7 +88,7 @@ def read_spec(folder: Folder, keywords: dict[str, bool]) -> Spec[BPE]:
     spec = read_shared(spec, checkpoint, tokens, max(vocabulary.ids.values()) + 1)
     return replace(
         spec,
-        tidies_text=spec.tidies_text and bool(settings.get(_TIDY_KEY)),
+        tidies_text=spec.tidies_text and bool(settings.get(TIDY_KEY)),
         carried={k: v for k, v in spec.carried.items() if k != "split_on_special_tokens"},
     )
 
@@ -109,4 +109,4 @@ def spec_json(spec: Spec[BPE]) -> tuple[Json, Json]:
     config: dict[str, Any] = {"tokenizer_class": known.name, "add_prefix_space": model.adds_space}
     if known.frame_settings:
         config["trim_offsets"] = template.trims_offsets
-    return pipeline, config | ({_TIDY_KEY: True} if spec.tidies_text else {})
+    return pipeline, config | ({TIDY_KEY: True} if spec.tidies_text else {})
