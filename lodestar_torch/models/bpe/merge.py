@@ -19,8 +19,9 @@ from ..words import Matching
 ID_BITS = 21  # A slot of the hash table holds two ids and a rank of this many bits each.
 NO_MERGE = (1 << ID_BITS) - 1  # As a rank, it is worse than any other.
 APART = NO_MERGE + 1  # As the rank of two bytes, it says that no piece holds them side by side.
-FREE = -1  # This marks an unused slot, a byte without a piece, and a token that has been merged.
+FREE = -1  # This marks an unused slot, and a byte without a piece.
 
+_MOST_MOVES = 500
 _SHORT = 32  # A part of up to this many bytes is scanned for its best pair, not kept in a heap.
 
 
@@ -29,10 +30,12 @@ class Merges(Struct):
 
     byte_ids: Int32s
     byte_ranks: Int32s  # This has the rank of each two bytes, at `first << 8 | second`.
-    slots: Int64s  # Each holds `left id, right id, rank`, from its top bits down.
-    slot_bits: int
+    # A pair is in one of two slots of this cuckoo hash table, as `left id, right id, rank`.
+    slots: Int64s
     merged_ids: Int32s  # This has the id that each rank's pair becomes.
     # These are indexed by the position at which a token starts in the part that is being merged.
+    # Positions count from 1, since a token that merges with nothing stands on each side.
+    ids: Buffer[np.int32]
     pairs: Buffer[np.int64]  # It has `rank << 32 | position` for the token and its right neighbour.
     before: Buffer[np.int32]
     after: Buffer[np.int32]
@@ -40,19 +43,20 @@ class Merges(Struct):
 
 
 @inline
-def _slot_of(slots: Int64s, slot_bits: int, left: int, right: int) -> int:
-    """Returns the slot that holds a pair, or else the free one that would."""
-    pair = left << ID_BITS | right
-    slot = top_bits(scramble(pair), slot_bits)
-    while (slots[slot] >> ID_BITS != pair) & (slots[slot] != FREE):
-        slot = slot + 1 & len(slots) - 1
-    return slot
+def _homes(slots: Int64s, pair: int) -> tuple[int, int]:
+    """Returns the two slots that may hold a pair."""
+    mixed = scramble(pair)
+    mixed = top_bits(scramble(mixed ^ top_bits(mixed, 32)), 56)
+    return mixed >> 28 & len(slots) - 1, mixed & len(slots) - 1
 
 
 @inline
-def _rank(merges: Merges, left: int, right: int) -> int:
-    """Returns a pair's rank. The low bits of a free slot read as NO_MERGE."""
-    return merges.slots[_slot_of(merges.slots, merges.slot_bits, left, right)] & NO_MERGE
+def _rank(slots: Int64s, left: int, right: int) -> int:
+    """Returns a pair's rank. It takes no branch, since the CPU could not predict one."""
+    pair = left << ID_BITS | right
+    first, second = _homes(slots, pair)
+    slot = select(slots[first] >> ID_BITS == pair, slots[first], slots[second])
+    return select(slot >> ID_BITS == pair, slot & NO_MERGE, NO_MERGE)
 
 
 @kernel
@@ -84,24 +88,21 @@ def _pop_current(heap: Buffer[np.int64], current: Int64s) -> int:
     return NO_MERGE << 32
 
 
-@kernel
-def _merge_part(merges: Merges, part: Bytes, ids: Int32s) -> int:
-    """Merges the bytes' ids in place, closes the gaps, and returns how many are left."""
-    size, byte_ranks, heap = len(part), merges.byte_ranks, merges.heap
-    pairs = reserve(merges.pairs, size)
-    before, after = reserve(merges.before, size + 1), reserve(merges.after, size)
-    for i in range(size - 1):
-        pairs[i], before[i], after[i] = (
-            byte_ranks[part[i] << 8 | part[i + 1]] << 32 | i,
-            i - 1,
-            i + 1,
-        )
-    pairs[size - 1], before[size - 1], after[size - 1] = NO_MERGE << 32, size - 2, size
-    for i in range(size if size > _SHORT else 0):
-        _push(heap, pairs[i])
+@inline
+def _merge_part(merges: Merges, part: Bytes, out: Int32s, is_long: bool) -> int:
+    """Merges the bytes' ids, which are in `out`, and returns how many are left there."""
+    size, slots, heap = len(part), merges.slots, merges.heap
+    ids, pairs = reserve(merges.ids, size + 2), reserve(merges.pairs, size + 1)
+    before, after = reserve(merges.before, size + 2), reserve(merges.after, size + 1)
+    for i in range(1, size + 1):
+        rank = merges.byte_ranks[part[i - 1] << 8 | part[i]] if i < size else NO_MERGE
+        ids[i], pairs[i], before[i], after[i] = out[i - 1], rank << 32 | i, i - 1, i + 1
+        if is_long:
+            _push(heap, pairs[i])
+    ids[0] = ids[size + 1] = NO_MERGE
     while True:
-        best = _pop_current(heap, pairs) if size > _SHORT else pairs[0]
-        for i in range(1, 0 if size > _SHORT else size - 1):
+        best = _pop_current(heap, pairs) if is_long else pairs[1]
+        for i in range(2, 0 if is_long else size):
             best = select(pairs[i] < best, pairs[i], best)
         if best >> 32 == NO_MERGE:
             break
@@ -109,17 +110,21 @@ def _merge_part(merges: Merges, part: Bytes, ids: Int32s) -> int:
         left, gone, merged = before[at], after[at], merges.merged_ids[best >> 32]
         right = after[at] = after[gone]
         ids[at], before[right], pairs[gone] = merged, at, NO_MERGE << 32
-        pairs[at] = (_rank(merges, merged, ids[right]) if right < size else NO_MERGE) << 32 | at
-        if left >= 0:
-            pairs[left] = _rank(merges, ids[left], merged) << 32 | left
-        if size > _SHORT:
+        pairs[at] = _rank(slots, merged, ids[right]) << 32 | at
+        pairs[left] = _rank(slots, ids[left], merged) << 32 | left
+        if is_long:
             _push(heap, pairs[at])
-            _push(heap, pairs[left] if left >= 0 else NO_MERGE << 32)
-    count = at = 0
-    while at < size:
-        ids[count], count, at = ids[at], count + 1, after[at]
-    if size > _SHORT:
-        clear(merges.pairs, merges.before, merges.after, heap)
+            _push(heap, pairs[left])
+    count, at = 0, 1
+    while at <= size:
+        out[count], count, at = ids[at], count + 1, after[at]
+    return count
+
+
+@kernel
+def _merge_long_part(merges: Merges, part: Bytes, out: Int32s) -> int:
+    count = _merge_part(merges, part, out, True)
+    clear(merges.ids, merges.pairs, merges.before, merges.after, merges.heap)
     return count
 
 
@@ -144,16 +149,26 @@ def _merge_word(merges: Merges, matching: Matching, start: int, end: int) -> Non
         if best != NO_MERGE and size == 2:
             ids[count], size = merges.merged_ids[best], 1
         elif best != NO_MERGE:
-            size = _merge_part(merges, subspan(text, start, at), subspan(ids, count, count + size))
+            part, out = subspan(text, start, at), subspan(ids, count, count + size)
+            if size > _SHORT:
+                size = _merge_long_part(merges, part, out)
+            else:
+                size = _merge_part(merges, part, out, False)
         start, count = at, count + size
     matching.count = count
 
 
 @entry
-def add_merges(merges: Merges, lefts: Int32s, rights: Int32s) -> int:
-    """Fills the hash table, and returns the kernel's address. A pair's last rank wins."""
-    for rank in range(len(lefts)):
-        left, right = lefts[rank], rights[rank]
-        slot = _slot_of(merges.slots, merges.slot_bits, left, right)
-        merges.slots[slot] = (left << ID_BITS | right) << ID_BITS | rank
+def fill_slots(slots: Int64s, lefts: Int32s, rights: Int32s) -> int:
+    """Fills an empty hash table. Returns the kernel's address, or 0 if the table is too small."""
+    for rank in range(len(lefts) - 1, -1, -1):  # A pair that is listed twice takes its last rank.
+        if _rank(slots, lefts[rank], rights[rank]) != NO_MERGE:
+            continue
+        moving, left_slot, moves = (lefts[rank] << ID_BITS | rights[rank]) << ID_BITS | rank, -1, 0
+        while moving != FREE:  # Each pair that is pushed out goes to its other slot.
+            first, second = _homes(slots, moving >> ID_BITS)
+            left_slot, moves = second if first == left_slot else first, moves + 1
+            slots[left_slot], moving = moving, slots[left_slot]
+            if moves > _MOST_MOVES:
+                return 0
     return address_of(_merge_word)

@@ -9,7 +9,7 @@ from ..._jit.memory import on_huge_pages
 from ...text.normalize import SPACE
 from ...text.trie import Keys
 from ...text.words import MOST_BYTES, PackedWords
-from .merge import APART, FREE, NO_MERGE, Merges, add_merges
+from .merge import APART, FREE, NO_MERGE, Merges, fill_slots
 from .vocabulary import ALPHABET, Vocabulary, bytes_of
 
 
@@ -28,17 +28,17 @@ class BytePieces:
         lefts, rights, merged_ids = map(np.ascontiguousarray, vocabulary.merges.T)
         byte_ids = np.array([vocabulary.ids.get(char, FREE) for char in ALPHABET], np.int32)
         self._byte_ids = byte_ids
-        slot_bits = (2 * len(lefts) + 1).bit_length()
-        slots = on_huge_pages(8 << slot_bits).view(np.int64)
-        slots[:] = FREE
+        self.kernel, slot_bits = 0, (5 * len(lefts) // 2).bit_length()
+        while not self.kernel:  # A table this size almost always does.
+            slots, slot_bits = on_huge_pages(8 << slot_bits).view(np.int64), slot_bits + 1
+            slots[:] = FREE
+            self.kernel = fill_slots(slots, lefts, rights)
         self._tables = {
             "byte_ids": byte_ids,
             "byte_ranks": self._byte_ranks(byte_ids, lefts, rights),
             "slots": slots,
-            "slot_bits": slot_bits,
             "merged_ids": merged_ids,
         }
-        self.kernel = add_merges(self.state(), lefts, rights)
 
     def _byte_ranks(
         self, byte_ids: NDArray[np.int32], lefts: NDArray[np.int32], rights: NDArray[np.int32]
