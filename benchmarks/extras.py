@@ -23,7 +23,17 @@ import numpy as np
 import torch
 from libraries import LIBRARIES, model_folder
 from report import number, parse_arguments, publish, table
-from workloads import MINI_LM, MULTILINGUAL, UNCASED, XLM_R, new_texts, read_rows
+from workloads import (
+    MINI_LM,
+    MODERN_BERT,
+    MULTILINGUAL,
+    ROBERTA,
+    T5,
+    UNCASED,
+    XLM_R,
+    new_texts,
+    read_rows,
+)
 
 import lodestar_torch as lt
 from lodestar_torch.check import seconds_per_call
@@ -37,7 +47,7 @@ FIRST_BATCH = """
 import sys, time, torch
 start = time.perf_counter()
 import lodestar_torch as lt
-lt.BertTokenizer.from_pretrained(sys.argv[1], device="cpu")(["Hello, world!"])
+lt.Tokenizer.from_pretrained(sys.argv[1], device="cpu")(["Hello, world!"])
 print(time.perf_counter() - start)
 """
 
@@ -68,6 +78,8 @@ def start_up(_: Path) -> str:
             )
 
         rows = [["Very first run, which compiles", f"{run(model_folder(UNCASED)):.1f}"]]
+        for label, model in [("Unigram, T5", T5), ("BPE, RoBERTa", ROBERTA)]:
+            rows.append([f"Then the first run of {label}", f"{run(model_folder(model)):.1f}"])
         for label, model in [
             ("Later runs, from a folder", model_folder(UNCASED)),
             ("Later runs, by Hub name", UNCASED),
@@ -193,7 +205,16 @@ def extremes(corpus: Path) -> str:
             text(7 * mega * n).replace(" ", "").replace("\n", "")[: 5 * mega * n],
         ),
     }
-    for tokenizer in (tok, unigram):
+    bpe = lt.Tokenizer.from_pretrained(MODERN_BERT, device="cpu")
+    cases["BPE, a 5 MB word"] = lambda n: (
+        bpe,
+        re.sub("[^a-z]", "", text(8 * mega * n))[: 5 * mega * n],
+    )
+    cases["NFC and BPE, a letter with 100,000 marks"] = lambda n: (
+        bpe,
+        "a" + "\u0301\u0323" * 50_000 * n,
+    )
+    for tokenizer in (tok, unigram, bpe):
         tokenizer(["loads the kernels"] * 100_000, max_length=512)
     rows = [[label, *capped(make, 1), *capped(make, 10)] for label, make in cases.items()]
     return table(["Input", "ms", "MB", "Ten times: ms", "MB"], rows)

@@ -19,12 +19,26 @@ from workloads import WARM_UP, Workload, batches_of
 METHODS = {
     "decode_tensor": "decode",
     "decode_lists": "decode",
+    "after_step": "padded",
     "loader_0": "collate",
     "loader_2": "collate",
     "loader_split_2": "collate",
 }
-CHECKED_ROWS = 256
+CHECKED_ROWS, MOST_STEPS = 256, 16
 MODEL_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+def between_steps(method: Callable[[Any], Any], batches: list[Any]) -> float:
+    """Returns the seconds spent in the calls, when a transformer layer runs before each."""
+    layer = torch.nn.TransformerEncoderLayer(384, 12, 1536, batch_first=True).eval()
+    hidden, total = torch.randn(8, 128, 384), 0.0
+    for batch in batches:
+        with torch.inference_mode():
+            layer(hidden)
+        start = time.perf_counter()
+        method(batch)
+        total += time.perf_counter() - start
+    return total
 
 
 def one_pass(library: Library, workload: Workload, batches: list[Any]) -> Callable[[], Any]:
@@ -46,6 +60,8 @@ def one_pass(library: Library, workload: Workload, batches: list[Any]) -> Callab
             method = library.split_collate
         loader = DataLoader(texts, workload.rows, collate_fn=method, num_workers=workers, **start)
         return lambda: deque(map(method.finish, loader) if splits else loader, 0)
+    if job == "after_step":
+        return functools.partial(between_steps, method, batches[:MOST_STEPS])
     if job == "into":
         shape = workload.rows, workload.max_length
         out = {name: torch.ones(shape, dtype=torch.int64) for name in MODEL_INPUTS}
@@ -54,12 +70,13 @@ def one_pass(library: Library, workload: Workload, batches: list[Any]) -> Callab
 
 
 def seconds(work: Callable[[], Any], on_gpu: bool) -> float:
+    """Times some work, unless it returns the seconds that count."""
     gc.collect()
     start = time.perf_counter()
-    work()
+    own = work()
     if on_gpu:
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return own if isinstance(own, float) else time.perf_counter() - start
 
 
 def trial(kind: type[Library], corpus: Path, workload: Workload) -> tuple[float, float, Any] | None:
@@ -82,6 +99,8 @@ def trial(kind: type[Library], corpus: Path, workload: Workload) -> tuple[float,
         on_gpu,
     )
     batches, size = batches_of(corpus, workload, workload.texts, kind.most_bytes)
+    if workload.job == "after_step":
+        size = sum(len(text.encode()) for batch in batches[:MOST_STEPS] for text in batch)
     work = one_pass(library, workload, batches)
     fresh, repeated = (size / 1e6 / seconds(work, on_gpu) for _ in range(2))
     [texts, *_], _ = batches_of(

@@ -77,6 +77,7 @@ TABLES = {
         Workload("one_prefix", "news", 1, 32, title="`encode_prefix`"),
         Workload("one_index", "news", 1, 32, title="`get_index_by_token_count`"),
     ],
+    "after-a-step": [Workload("after_step", "news", rows) for rows in SIZES[:3]],
     "out": at_all_sizes("into"),
     "pairs": at_all_sizes("pairs"),
     "windows": [Workload("windows", "xquad", rows, 384, MULTILINGUAL) for rows in SIZES[:3]],

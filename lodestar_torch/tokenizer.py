@@ -28,6 +28,7 @@ from .runtime.lists import ids_as_list
 from .runtime.pipeline import Pipeline
 from .runtime.route import Matcher
 from .runtime.single import Prefix, Token, TokenIndex, one_text
+from .runtime.warm_up import warm_up
 from .text.added import AddedToken, with_added
 from .text.arguments import whole_number
 from .text.inputs import SINGLES, gather
@@ -285,6 +286,16 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         roles = {role: token for role, token in self._spec.roles.items() if token in whole}
         spec = replace(self._spec, roles=roles)
         return checkpoint_json(spec, self._table, *self._json(spec))
+
+    def warm_up(self) -> Self:
+        """Does now what first calls would do, so that none of them is slow. Returns the tokenizer.
+
+        It compiles or loads the kernels, Triton's included, builds the memo and the tables for
+        decoding, and starts the helper threads. Call it before a server takes requests. If
+        `python -m lodestar_torch --compile` has run on this install, nothing compiles for the CPU.
+        """
+        warm_up(self.pipeline)
+        return self
 
     # These properties describe the tokenizer.
 

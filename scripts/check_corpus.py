@@ -38,6 +38,8 @@ UNIGRAM = {
     "google-t5/t5-small": "spiece.model",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "sentencepiece.bpe.model",
 }
+BPE = ["FacebookAI/roberta-base", "answerdotai/ModernBERT-base"]
+MODELS = [*WORDPIECE, *BPE, *EXACT_UNIGRAM, *UNIGRAM]
 BATCH = 256
 
 
@@ -93,7 +95,7 @@ def unigram_differences(tok: Any, oracle: Any, judge: Any, texts: list[str]) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("models", nargs="*", default=[*WORDPIECE, *EXACT_UNIGRAM, *UNIGRAM])
+    parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--matcher", default="auto")
     parser.add_argument("--device")
     parser.add_argument("--rows", type=int, help="only so many of each file")
@@ -122,7 +124,7 @@ def main() -> None:
         else:
             # A typed special token must match, as it does in transformers.
             options = {"split_on_special_tokens": True} if model in EXACT_UNIGRAM else {}
-            options["matcher"] = "auto" if model in EXACT_UNIGRAM else arguments.matcher
+            options["matcher"] = arguments.matcher if model not in EXACT_UNIGRAM + BPE else "auto"
             tok, note = lt.Tokenizer.from_pretrained(model, device=arguments.device, **options), ""
             wrong = {
                 name: sum(

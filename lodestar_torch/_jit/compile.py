@@ -136,10 +136,11 @@ def preload(function: Callable[..., Any]) -> None:
     vars(function)["load"]()
 
 
-def preload_all() -> None:
-    """Compiles or loads every entry that has been defined."""
+def preload_all(is_wanted: Callable[[str], bool]) -> None:
+    """Compiles or loads every entry whose module, given by name, is wanted."""
     for function in _ENTRIES:
-        preload(function)
+        if is_wanted(function.__module__):
+            preload(function)
 
 
 @global_compiler_lock
