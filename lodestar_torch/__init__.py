@@ -16,6 +16,7 @@ from .bert import BertTokenizer
 from .bpe import ByteLevelBPETokenizer
 from .checkpoint.files import LoadLimits
 from .integrations.collate import Collator
+from .integrations.files.summary import EncodedFiles
 from .models.decode import DecodeResult, OperationStatus
 from .models.unigram.vocabulary import SentencePiece, SentencePieceType, SentencePieceVocabulary
 from .models.wordpiece.options import BertOptions, WordPieceOptions
@@ -38,6 +39,7 @@ __all__ = [
     "ByteLevelBPETokenizer",
     "Collator",
     "DecodeResult",
+    "EncodedFiles",
     "LoadLimits",
     "OperationStatus",
     "PreTokenizer",

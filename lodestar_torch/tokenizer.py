@@ -35,6 +35,8 @@ from .text.inputs import SINGLES, gather
 from .transformers_names import HintsAtOurNames, without_hints
 
 if TYPE_CHECKING:
+    from .integrations.files.formats import FileFormat, Paths
+    from .integrations.files.summary import EncodedFiles
     from .integrations.transformers import TransformersTokenizer
 
 Embedder = TypeVar("Embedder")
@@ -545,6 +547,94 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
             progress,
             prefetch,
             device,
+            keywords,
+        )
+
+    # These methods encode whole corpora. They need pyarrow.
+
+    def encode_table(
+        self, table: Any, column: str | Sequence[str] = "text", **keywords: Any
+    ) -> Any:
+        """Returns a table with the call's outputs added as list columns. No text is copied.
+
+        Pass the method itself to `ds.with_format("arrow").map(..., batched=True)`, or to
+        `map_batches` of Ray or polars.
+
+        Args:
+            table: A `pyarrow.Table`, a DataFrame or a dict of columns.
+            column: The name of the column of texts, or the names of the two that make pairs.
+            **keywords: Those of `__call__` that shape rows, and `text_pair` as a column's name.
+                Rows are padded only on request. Unless you give a `dtype`, ids are int32 and masks
+                are int8. Split words add `word_ids`, with -1 for none. With windows, each repeats
+                its row's other columns.
+
+        Returns:
+            A `pyarrow.Table`, or a polars DataFrame if one was given.
+
+        Raises:
+            ValueError: A column is missing, an output's name is taken, or a text is not UTF-8.
+            TypeError, ValueError: The causes are those of `__call__`.
+
+        >>> import pyarrow as pa
+        >>> tok.encode_table(pa.table({"text": ["Hello, world", "Hi"]}))["input_ids"].to_pylist()
+        [[101, 7592, 1010, 2088, 102], [101, 7632, 102]]
+        """
+        from .integrations.table import encode_table
+
+        return encode_table(self.pipeline, table, column, keywords)
+
+    def encode_files(
+        self,
+        paths: "Paths",
+        output: str | os.PathLike[str] | None = None,
+        *,
+        column: str | Sequence[str] = "text",
+        block_size: int | None = None,
+        progress: bool = False,
+        file_format: "FileFormat | None" = None,
+        quoted: bool | None = None,
+        **keywords: Any,
+    ) -> "Ragged | EncodedFiles":
+        """Encodes text, JSON Lines, CSV, TSV or Parquet files, in memory that does not grow.
+
+        Each line of a text file is a row, and a blank one is an empty text. Other formats skip
+        blank lines, unless a CSV or TSV file has one column. Text must be UTF-8.
+
+        Args:
+            paths: One file or several, which may be compressed. The name tells the format.
+            output: A `.parquet`, `.arrow` or `.npy` file, which appears only once it is whole. Ids
+                take the narrowest type that holds them all. An `.npy` file of rows is flat, and a
+                `.bounds.npy` file beside it has their bounds.
+            column: The name of the column of texts, or the names of the two that make pairs.
+            block_size: Join all the rows and cut them into blocks of this many ids. A file leaves
+                out the remainder, which the result holds. A `Ragged` has it as a short last row.
+            progress: Show a progress bar.
+            file_format: "text", "jsonl", "csv", "tsv" or "parquet", whatever the files' names are.
+            quoted: Whether a quote in CSV or TSV encloses a field, or is ordinary text. By default
+                it encloses one, and a file that contradicts this, or has two readings, is refused.
+            **keywords: Those of `encode_table`. Parquet and Arrow files get `input_ids`, any
+                columns that you ask for, and the type ids of pairs or the mask of padded rows.
+
+        Returns:
+            `EncodedFiles`, which says what was written. Without `output`, a `Ragged` on the CPU.
+
+        Raises:
+            OSError: A file cannot be opened or written.
+            ValueError: A file or a row cannot be read or encoded. The message names both, and
+                counts rows from 0 and lines from 1.
+            TypeError, ValueError: A keyword is unknown, or has a value that is not allowed.
+        """
+        from .integrations.files.encode import encode_files
+
+        return encode_files(
+            self.pipeline,
+            paths,
+            output,
+            column,
+            block_size,
+            progress,
+            file_format,
+            quoted,
             keywords,
         )
 

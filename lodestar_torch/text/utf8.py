@@ -12,18 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._jit.compile import inline
-from .._jit.memory import Chars
+from .._jit.compile import entry, inline
+from .._jit.memory import Buffer, Bytes, Chars, Struct
 from .._jit.runs import copy_run
 from .._jit.scalars import popcount, trailing_zeros
-from .._jit.simd import BLOCK, between, load_block, load_chars
-from .._jit.spans import subspan
+from .._jit.simd import BLOCK, between, equal, load_block, load_chars
+from .._jit.spans import append, start_of, subspan
 
 ADDRESS, SIZE, CELLS = range(3)  # These lay out a row of `Utf8Strings.places`.
 NULL = -1  # This is the size of a missing value.
 ASCII = 0  # `item_size_for` gives this for a string that needs no decoding.
 INVALID = -1
 
+_LF, _CR = b"\n\r"
 _FEW = 8  # With more bytes than this outside ASCII, a whole block is decoded one by one.
 
 
@@ -53,6 +54,29 @@ class Utf8Strings:
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+
+class _Lines(Struct):
+    places: Buffer[np.int64]
+
+
+@entry
+def _find_lines(lines: _Lines, text: Bytes) -> None:
+    start = 0
+    for first in range(0, len(text), BLOCK):
+        block = load_chars(text, first, min(BLOCK, len(text) - first))
+        ends = equal(block, _LF) | equal(block, _CR)
+        while ends:
+            end = first + trailing_zeros(ends)
+            if not (end and text[end - 1] == _CR and text[end] == _LF):
+                append(lines.places, start_of(text) + start, end - start)
+            start, ends = end + 1, ends & ends - 1
+
+
+def lines_of(text: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Returns the places of the lines that LF, CRLF or CR ends, without those ends."""
+    _find_lines(lines := _Lines(), text)
+    return lines.places.view().reshape(-1, CELLS)
 
 
 @inline

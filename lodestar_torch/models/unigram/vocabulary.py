@@ -4,9 +4,10 @@ import enum
 import functools
 import numbers
 import operator
+import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ...checkpoint.files import LoadLimits
 from ...text.charsmap import SPACE_SYMBOL
@@ -32,10 +33,13 @@ class SentencePiece(NamedTuple):
     id: int
 
 
+_new_piece = functools.partial(tuple.__new__, SentencePiece)  # It skips a `__new__` in Python.
+
+
 def numbered(texts: Sequence[str], scores: Sequence[float]) -> list[SentencePiece]:
-    """Makes pieces with ids from 0. For speed, it skips the named tuple's Python `__new__`."""
+    """Makes pieces with ids from 0."""
     fields = zip(texts, scores, range(len(texts)), strict=True)
-    return list(map(functools.partial(tuple.__new__, SentencePiece), fields))
+    return list(map(_new_piece, fields))
 
 
 class SentencePieceType(enum.IntEnum):
@@ -105,6 +109,17 @@ class SentencePieceVocabulary:
 
     def __len__(self) -> int:
         return len(self.pieces)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Holds the pieces as one value, since `datasets` hashes a state's values one by one."""
+        columns = [[piece[i] for piece in self.pieces] for i in range(len(SentencePiece._fields))]
+        return vars(self) | {"pieces": pickle.dumps(columns), "types": bytes(self.types)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fields = zip(*pickle.loads(state["pieces"]), strict=True)
+        kinds = {kind.value: kind for kind in SentencePieceType}
+        types = tuple(map(kinds.get, state["types"], state["types"]))
+        vars(self).update(state, pieces=tuple(map(_new_piece, fields)), types=types)
 
     def __repr__(self) -> str:
         return f"SentencePieceVocabulary({len(self):,} pieces)"

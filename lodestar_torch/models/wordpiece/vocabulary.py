@@ -1,5 +1,7 @@
 """A WordPiece vocabulary, and `vocab.txt`, which holds one piece on each line."""
 
+import operator
+import pickle
 import re
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
@@ -82,6 +84,14 @@ class WordPieceVocabulary:
     def __len__(self) -> int:
         """Returns the highest id plus one."""
         return self._size
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Holds the pieces as one value, since `datasets` hashes a state's values one by one."""
+        in_order = dict(sorted(self._ids.items(), key=operator.itemgetter(1)))
+        return vars(self) | {"_ids": pickle.dumps(in_order)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _ids=pickle.loads(state["_ids"]))
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, WordPieceVocabulary) and self._key() == other._key()

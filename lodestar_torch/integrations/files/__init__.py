@@ -1,0 +1,1 @@
+"""`Tokenizer.encode_files`: files are cut into parts, which threads encode and a writer saves."""
