@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from multiprocessing.context import get_spawning_popen
 from typing import Any, Self, cast
 
 import numpy as np
@@ -38,7 +39,7 @@ class PackedBatch:
     inputs: Inputs  # This keeps the batch's shape, but not its strings.
     fields: dict[str, Any]
     word_labels: Any
-    maker: int
+    maker: int | None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"words": (to_send(self.words.memory[None]), self.words.sizes)}
@@ -98,11 +99,15 @@ class Collator:
             )
         self.tokenizer, self._keywords = tokenizer, frozen(keywords)
         # A spawned worker's copy of the tokenizer has another key, so this one goes with it.
-        self._maker = tokenizer.pipeline.key
+        self._maker: int | None = tokenizer.pipeline.key
         self._keys = SampleKeys(text_key, text_pair_key, label_key)
         self._label_all_pieces, self._split, self._device = label_all_pieces, split, device
         self._packs = split and tokenizer.pipeline.packs_words
         self._load_kernels()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves the random key out of all but a worker's copy, so that hashes are stable."""
+        return vars(self) if get_spawning_popen() else vars(self) | {"_maker": None}
 
     def _load_kernels(self) -> None:
         """Checks the keywords, and loads the kernels now so that no worker compiles any."""
@@ -173,7 +178,7 @@ class Collator:
         route = pipeline.route(self._device)
         if isinstance(packed, Batch):  # For a Unigram model, the worker made the whole batch.
             return packed.to(route.device, non_blocking=route.device.type == "cuda")
-        if packed.maker != self._maker:
+        if packed.maker and self._maker and packed.maker != self._maker:
             raise ValueError(
                 "this batch was packed for another tokenizer; finish it with its own Collator"
             )
@@ -200,7 +205,7 @@ class Collator:
                     f"the samples have a field {name!r}, which the tokenizer also makes; remove it"
                 )
             batch[name] = map_tensors(lambda tensor: upload(tensor, device), value)
-        if self._maker != self.tokenizer.pipeline.key:
+        if self._maker and self._maker != self.tokenizer.pipeline.key:
             set_maker(batch, self._maker)
         return batch
 

@@ -104,10 +104,14 @@ def _as_table(table: Any) -> pa.Table:
 
 
 def _taken(table: pa.Table, rows: NDArray[np.int64]) -> pa.Table:
-    """Does `table.take(rows)`, also for the view types, which pyarrow cannot take from."""
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    fields = [field.with_type(plain.get(field.type, field.type)) for field in table.schema]
-    return table.cast(pa.schema(fields, table.schema.metadata)).take(_array(rows))
+    def take(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        try:
+            return column.take(_array(rows))
+        except pa.ArrowNotImplementedError:  # pyarrow cannot take from views, which polars uses.
+            slices = [chunk for row in rows.tolist() for chunk in column.slice(row, 1).chunks]
+            return pa.chunked_array(slices, column.type).combine_chunks()
+
+    return pa.Table.from_arrays(list(map(take, table.columns)), schema=table.schema)
 
 
 def flat_rows(id_dtype: np.dtype[Any] | None, scratch: CallScratch) -> FlatRows:

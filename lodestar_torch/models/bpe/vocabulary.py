@@ -3,6 +3,7 @@
 A piece is written with one printable character for each byte, so that a space reads as `Ġ`.
 """
 
+import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...checkpoint.files import LoadLimits, Source, name_of, read_text
+from ..pickling import pickled_ids
 from .merge import NO_MERGE
 
 _PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
@@ -63,6 +65,13 @@ class Vocabulary:
         if max(*numbers, len(rows)) >= NO_MERGE:
             raise ValueError(f"{name}: BPE takes fewer than {NO_MERGE:,} pieces and merges")
         return cls(dict(ids), np.array(rows, np.int32).reshape(-1, 3))
+
+    def __getstate__(self) -> tuple[bytes, bytes]:
+        return pickled_ids(self.ids), self.merges.tobytes()
+
+    def __setstate__(self, state: tuple[bytes, bytes]) -> None:
+        merges = np.frombuffer(state[1], np.int32).reshape(-1, 3)
+        vars(self).update(ids=pickle.loads(state[0]), merges=merges)
 
     def pairs(self) -> list[tuple[str, str]]:
         """Returns the merges as pairs of pieces."""

@@ -1,6 +1,5 @@
 """A WordPiece vocabulary, and `vocab.txt`, which holds one piece on each line."""
 
-import operator
 import pickle
 import re
 from collections.abc import Iterable, Mapping
@@ -8,6 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from ...checkpoint.files import LoadLimits, Source, name_of, read_text, run_cancellable
+from ..pickling import pickled_ids
 
 _JSON_START = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*[,\]]|\{\s*\}\s*$)')
 _BRACKETED = re.compile(r"^(\[.+\]|<.+>)$", re.MULTILINE)
@@ -86,9 +86,7 @@ class WordPieceVocabulary:
         return self._size
 
     def __getstate__(self) -> dict[str, Any]:
-        """Holds the pieces as one value, since `datasets` hashes a state's values one by one."""
-        in_order = dict(sorted(self._ids.items(), key=operator.itemgetter(1)))
-        return vars(self) | {"_ids": pickle.dumps(in_order)}
+        return vars(self) | {"_ids": pickled_ids(self._ids)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _ids=pickle.loads(state["_ids"]))
