@@ -36,8 +36,10 @@ def _file_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _encode_files(arguments: argparse.Namespace) -> None:
-    options = _file_options(arguments) | {"max_length": arguments.max_length, "progress": True}
-    print(_tokenizer(arguments).encode_files(arguments.files, **options))
+    tok, options = _tokenizer(arguments), _file_options(arguments)
+    print(
+        tok.encode_files(arguments.files, progress=True, max_length=arguments.max_length, **options)
+    )
 
 
 def _show(arguments: argparse.Namespace) -> None:

@@ -117,6 +117,7 @@ def _taken(table: pa.Table, rows: NDArray[np.int64]) -> pa.Table:
 def flat_rows(id_dtype: np.dtype[Any] | None, scratch: CallScratch) -> FlatRows:
     """Returns a call's outputs. With an `id_dtype`, the others are narrow too."""
     request = scratch.request
+    shape: tuple[int, ...]
     if request.pads:
         width = output.width_of(scratch)
         bounds, shape = np.arange(scratch.rows + 1) * width, (scratch.rows, width)

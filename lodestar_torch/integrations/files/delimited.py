@@ -43,7 +43,7 @@ class _Dialect:
         found = self.row.match(data, _BLANK_LINES.match(data).end())  # type: ignore[union-attr]
         if not found:
             return [], 0
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         text = found[0][: csv.field_size_limit()].decode(errors="replace")
         return next(csv.reader([text], delimiter=self.delimiter, quoting=quoting)), found.end()
 

@@ -153,13 +153,15 @@ def _encode_all(
     sources: list[Source], encode: Encode, workers: int, progress: bool
 ) -> Generator[_Encoded, None, None]:
     """Yields the files' rows in order. Windows are numbered by their texts across all the files."""
-    from tqdm.auto import tqdm
-
     starts = np.cumsum([0, *(source.path.stat().st_size for source in sources)]).tolist()
     parts = ((index, part) for index, source in enumerate(sources) for part in parts_of(source))
-    texts, first_texts = 0, {}
+    texts, bar = 0, None
+    first_texts: dict[int, int] = {}  # So many texts come before each file.
     with contextlib.ExitStack() as stack:
-        bar = progress and stack.enter_context(tqdm(total=starts[-1], unit="B", unit_scale=True))
+        if progress:
+            from tqdm.auto import tqdm
+
+            bar = stack.enter_context(tqdm(total=starts[-1], unit="B", unit_scale=True))
         started = stack.enter_context(contextlib.closing(_started(parts, encode, workers)))
         for index, part, future in started:
             first_row = texts - first_texts.setdefault(index, texts)
@@ -173,8 +175,10 @@ def _encode_all(
                     rows = rows._replace(samples=rows.samples + texts)
                 texts += count
                 yield _Encoded(rows, texts, done / max(starts[-1], 1))
-            if progress:
+            if bar is not None:
                 bar.update(done - bar.n)
+        if bar is not None:  # A file may end with bytes that give no part, as a lone header does.
+            bar.update(starts[-1] - bar.n)
 
 
 def _started(

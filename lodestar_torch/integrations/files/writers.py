@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
-from numpy.typing import NDArray
 
 from ...batch.batch import Ragged
 from ..table import FlatRows, as_arrow
@@ -57,7 +56,7 @@ def _whole_or_absent(path: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def _npy_array(
     path: Path, dtype: np.dtype[Any], row_shape: tuple[int, ...]
-) -> Iterator[Callable[[NDArray[Any]], Any]]:
+) -> Iterator[Callable[[Any], int]]:
     """Gives a function that appends to a new .npy file."""
 
     def write_header(rows: int) -> None:  # NumPy leaves room in it for any number of rows.
