@@ -1,8 +1,7 @@
 """SentencePiece's normalizer: the model's precompiled character map, and collapsed whitespace.
 
-The map is a darts-clone double array from UTF-8 to offsets of NUL-ended replacements, and the
-longest rule wins. The output has a plain space wherever SentencePiece writes `▁`, and also for a
-`▁` in the text, unless `keeps_marks` is set.
+As in the `sentencepiece` package, the longest rule wins. The output has a plain space wherever that
+package writes `▁`, and also for a `▁` in the text, unless `keeps_marks` is set.
 """
 
 from collections.abc import Collection
@@ -24,19 +23,19 @@ SPACE_SYMBOL = "▁"
 
 _SYMBOL = ord(SPACE_SYMBOL)
 _LONGEST_RULE = 64  # This is far beyond any real map's.
-_CHARS_AT_ONCE = 24  # through the table, before looking for a run of ASCII again
-_NOT_IN_TABLE = 0xFF  # as an entry's size
+_CHARS_AT_ONCE = 24  # So many go through the table before a run of ASCII is looked for again.
+_NOT_IN_TABLE = 0xFF  # An entry has this as its size if the character needs `_apply_rule`.
 
 
 class Charsmap(Struct):
     units: Uint32s
     replacements: Bytes
-    protected: Int32s  # a trie of the user-defined pieces, which stay as they are
+    protected: Int32s  # This is a trie of the user-defined pieces, which stay as they are.
     collapses: bool  # A run of spaces becomes one.
     keeps_marks: bool  # A `▁` in the text stays apart from a space.
-    keeps_ascii: bool  # no rule changes a run of printable ASCII
-    # By code point: its output if no longer rule applies, the node that such a rule would go on
-    # from, and its first byte of UTF-8.
+    keeps_ascii: bool  # No rule changes a run of printable ASCII.
+    # For each code point, these hold its output unless a longer rule applies, the node from which
+    # such a rule would go on, and its first byte of UTF-8.
     table: Bytes
     nodes: Int32s
     leads: Bytes
@@ -44,13 +43,14 @@ class Charsmap(Struct):
 
 class Normalized(Struct):
     text: Buffer[np.uint8]
-    spans: Buffer[np.int32]  # if aligned: the start and end of the characters behind each byte
+    # If `aligned` is set, this holds the start and end of the characters behind each byte.
+    spans: Buffer[np.int32]
     aligned: bool
-    after_space: bool  # a space that came next would be dropped
+    after_space: bool  # A space that came next would be dropped.
 
 
 def make_charsmap(blob: bytes, protected: Collection[str]) -> Charsmap:
-    """The tables of a precompiled map. The caller may then set `collapses` and `keeps_marks`."""
+    """Returns a map's tables. The caller may then set `collapses` and `keeps_marks`."""
     units, replacements = split_blob(blob)
     charsmap = Charsmap(
         units=units,
@@ -86,7 +86,7 @@ def _fill_tables(charsmap: Charsmap) -> None:
             size, is_plain = 0, True
             while replacements[replacement + size] and size < ENTRY:
                 byte = table[code * ENTRY + size] = replacements[replacement + size]
-                is_plain &= byte != SPACE and byte != 0xE2  # 0xE2 may start the space symbol
+                is_plain &= byte != SPACE and byte != 0xE2  # 0xE2 may start a `▁`.
                 size += 1
             size = size if size < ENTRY and (is_plain or size == 1) else _NOT_IN_TABLE
         table[code * ENTRY + ENTRY - 1] = size
@@ -149,7 +149,7 @@ def _copy_ascii(collapses: bool, text: Chars, at: int, stop: int, out: Normalize
 
 @kernel
 def normalize(charsmap: Charsmap, text: Chars, at: int, stop: int, out: Normalized) -> int:
-    """Appends `text[at:stop]`, and returns where it stopped: past `stop` if a rule crosses it."""
+    """Appends `text[at:stop]`, and returns the end, which a rule may carry past `stop`."""
     units, table, nodes, leads = charsmap.units, charsmap.table, charsmap.nodes, charsmap.leads
     collapses, aligned = charsmap.collapses, out.aligned
     while at < stop:

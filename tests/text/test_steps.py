@@ -74,6 +74,7 @@ def assert_same_words(stage, oracle, text):
 @pytest.mark.parametrize("name", list(NORMALIZERS)[:11])
 def test_every_scalar_value_normalizes_like_the_oracle(name):
     """In the first two planes, each also follows a letter and itself, to show what it joins."""
+    # The second step keeps BERT's normalizer off the path that it takes by itself.
     oracle = oracle_of([NORMALIZERS[name], normalizers.Replace("never", "")])
     stage = stage_of(oracle)
     for first in range(0, len(SCALARS), 1 << 14):

@@ -1,4 +1,4 @@
-"""Builds the tables that the Unigram kernels run on."""
+"""The Unigram encoder that gives the ids of the `sentencepiece` package, and its tables."""
 
 import functools
 import re
@@ -37,14 +37,14 @@ def _workspace(model: Model, pieces: UnigramPieces, memo: Memo) -> Workspace:
 
 
 def _warm_up(model: Model, pieces: UnigramPieces, memo: Memo) -> None:
-    """Matching the vocabulary's own words fills the memo with them."""
+    """Fills a memo with the vocabulary's own words, by matching them."""
     work, words = _workspace(model, pieces, memo), pieces.common_words
     read_whole(texts := Texts(), words)
     unigram.call_kernel(unigram.find_kernel(), work, texts, len(words), Tokens())
 
 
 def _minds_spaces(charsmap: Charsmap, token: AddedToken) -> bool:
-    """Whether a token's matches depend on the exact whitespace in the normalized text."""
+    """Tells whether a token's matches depend on the exact whitespace in the normalized text."""
     if not token.normalized:
         return False
     content = normalize_str(charsmap, token.content).decode()
@@ -52,7 +52,7 @@ def _minds_spaces(charsmap: Charsmap, token: AddedToken) -> bool:
 
 
 def _leaves_only_spaces(charsmap: Charsmap) -> bool:
-    """Whether a map turns `▁` and all whitespace into spaces, or into nothing.
+    """Tells whether a map turns `▁` and all whitespace into spaces, or into nothing.
 
     SentencePiece's own maps leave U+0085, and the models were trained with it as a letter.
     """
@@ -61,7 +61,7 @@ def _leaves_only_spaces(charsmap: Charsmap) -> bool:
 
 
 class UnigramEncoder:
-    most_tokens_per_char = 1 << 11  # one character can become a long phrase, and that its bytes
+    most_tokens_per_char = 1 << 11  # A character can map to a phrase, with a token for each byte.
     cost_per_char = 4
     rewrites_text = False
 
@@ -77,7 +77,8 @@ class UnigramEncoder:
         self.id_count = max(len(pieces.scores), max(added, default=0) + 1)
         self._charsmap = charsmap = make_charsmap(normalization.charsmap, pieces.protected)
         exacting = any(_minds_spaces(charsmap, token) for token in added.values())
-        charsmap.keeps_marks = True  # For now, so that the map's own effect on `▁` shows.
+        # This is set properly below. Until then, it shows what the map itself does to `▁`.
+        charsmap.keeps_marks = True
         splits_at_whitespace = normalization.split == "whitespace"
         self._steps = steps = normalization
         only_spaces = (
@@ -88,7 +89,7 @@ class UnigramEncoder:
         if only_spaces and not exacting:
             # SentencePiece's own rules then give the same words, without a second pass.
             self._steps = steps = SentencePieceNormalization(split="marks")
-        # A run of spaces that becomes `▁` is no space to an added token; to Viterbi it is the same.
+        # Viterbi treats a space and `▁` alike, so only an added token can need them kept apart.
         marks_runs = exacting and steps.run_of_spaces == SPACE_SYMBOL
         charsmap.collapses = steps.run_of_spaces is not None and not marks_runs
         charsmap.keeps_marks = not steps.trims_spaces and (
@@ -131,7 +132,7 @@ class UnigramEncoder:
         return unigram.find_kernel()
 
     def normalize_token(self, content: str) -> str:
-        """The text as it stands when added tokens are looked for in it."""
+        """Returns the text as it stands when added tokens are looked for in it."""
         text, steps = normalize_str(self._charsmap, content).decode(), self._steps
         text = text.lstrip(whitespace()) if steps.strips_left else text
         text = text.rstrip(whitespace()) if steps.strips_right else text
@@ -139,7 +140,7 @@ class UnigramEncoder:
         return text.strip(" ") if steps.trims_spaces else text
 
     def normalize(self, text: str) -> str:
-        """The text as it is matched, with spaces for `▁`, and without its leading one."""
+        """Returns the text as it is matched, with spaces for `▁`, and without its leading one."""
         text = self.normalize_token(text)
         if self._steps.split == "whitespace":
             text = " ".join(re.findall(f"[^{whitespace()}]+", text))

@@ -1,4 +1,7 @@
-"""Unigram from strings to tokens, on the CPU: added tokens, the character map, then Viterbi."""
+"""Encodes by the rules of the `sentencepiece` package: added tokens, the map, and then Viterbi.
+
+The normalized text has a space for each `▁`. A long text is normalized and matched in turns.
+"""
 
 from ..._jit.calls import address_of, raise_any, try_call
 from ..._jit.compile import entry, inline, kernel
@@ -30,14 +33,15 @@ from ..tokens import Tokens, start_tokens
 from .viterbi import shrink
 from .words import SYMBOL_UTF8, Workspace, add_token, match_words, restart
 
-NEVER, IF_MISSING, ALWAYS = range(3)  # when a text gets a leading space
-# This stands for `▁` where runs of spaces become that. It fits in the shortest run, it is no UTF-8,
-# and it reads as U+0000, which like `▁` is neither whitespace nor part of a word.
+NEVER, IF_MISSING, ALWAYS = range(3)  # These say when a text gets a leading space.
+# Where runs of spaces become `▁`, these two bytes stand for it, since its own three would not fit in
+# the shortest run. No text holds them. They decode to U+0000, which like `▁` is neither whitespace
+# nor part of a word.
 RUN_MARK = b"\xc0\x80"
 
 _MARK_LEAD, _MARK_TAIL = RUN_MARK
-_STRETCH = 1 << 12  # characters
-_SPARE = 1  # bytes before the normalized text, where a leading space can go
+_STRETCH = 1 << 12  # At most this many characters are normalized in one turn.
+_SPARE = 1  # This many bytes precede the normalized text, so that a leading space can go there.
 
 
 @inline
@@ -58,7 +62,7 @@ def _rewrite_byte(work: Workspace, target: int, byte: int, source: int) -> None:
 
 @kernel
 def _match_from(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
-    """Like `match_words`, but gives a text its leading space, in the byte before `begin`."""
+    """Matches words, with any leading space that the text needs in the byte before `begin`."""
     text, wanted = items(work.normalized.text), work.model.leading_space
     if begin >= end:
         return
@@ -73,7 +77,7 @@ def _match_from(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
 
 @inline
 def _mark_size(text: Bytes, at: int, end: int) -> int:
-    """The bytes of the `▁` or `RUN_MARK` at `at`; 0 if there is neither."""
+    """Returns the size of the `▁` or `RUN_MARK` at a position, or 0 if there is neither."""
     if at + 2 < end and text[at] | text[at + 1] << 8 | text[at + 2] << 16 == SYMBOL_UTF8:
         return 3
     return 2 * (text[at] == _MARK_LEAD)
@@ -100,7 +104,7 @@ def _mark_runs(work: Workspace, begin: int, end: int) -> int:
 
 @kernel
 def _match_marked(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
-    """Like `_match_from`, for text that still holds its own `▁`s. Each becomes a space first."""
+    """Turns each `▁` that the text still holds into a space, and then matches it."""
     text, source, target = items(work.normalized.text), begin, begin
     while source < end:
         size = _mark_size(text, source, end)
@@ -111,6 +115,7 @@ def _match_marked(work: Workspace, begin: int, end: int, tokens: Tokens) -> None
 
 @kernel
 def _match_between_whitespace(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
+    """Matches what lies between whitespace, each part as a text of its own."""
     scanner = work.model.normalized_tokens
     while begin < end:
         text = as_chars(subspan(items(work.normalized.text), 0, end))
@@ -123,7 +128,7 @@ def _match_between_whitespace(work: Workspace, begin: int, end: int, tokens: Tok
 
 @kernel
 def _match_between_runs(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
-    """A quicker `_match_between_whitespace`: words that are one space apart are matched at once."""
+    """Does what `_match_between_whitespace` does, but takes words one space apart together."""
     while begin < end:
         text = reserve(work.normalized.text, SLACK)
         while begin < end and text[begin] == SPACE:
@@ -157,7 +162,7 @@ def _match_plain(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
 
 @kernel
 def _add_whole_token(work: Workspace, tokens: Tokens, token_id: int, begin: int, end: int) -> None:
-    """What follows an added token is a text of its own."""
+    """Appends an added token. What follows it is then matched as a text of its own."""
     add_token(work, tokens, token_id, begin, end)
     tokens.next_word_id += 1
     restart(work, tokens)
@@ -205,7 +210,7 @@ def _empty(work: Workspace) -> None:
 
 @kernel
 def _match_whole_words(work: Workspace, new_from: int, tokens: Tokens) -> None:
-    """Matches the normalized text up to a space that nothing to come can affect; keeps the rest.
+    """Matches the normalized text up to a space that no later text can affect, and keeps the rest.
 
     An added token may be only half read, so the cut stays a token's length from the end.
     """
@@ -228,7 +233,7 @@ def _match_whole_words(work: Workspace, new_from: int, tokens: Tokens) -> None:
 
 @kernel
 def _encode_text(work: Workspace, text: Chars, limit: int, tokens: Tokens) -> None:
-    """Stops once there are more than `limit` tokens."""
+    """Appends the tokens of one text, and stops once there are more than `limit` of them."""
     out, scanner, enough = work.normalized, work.model.raw_tokens, tokens.ids.size + limit
     position = scanned = last_token_end = tokens.next_word_id = 0
     _empty(work)
@@ -244,7 +249,8 @@ def _encode_text(work: Workspace, text: Chars, limit: int, tokens: Tokens) -> No
         check_size(out.text.size)
         if token != NOT_FOUND or position == len(text):
             vanished = work.at_start and out.text.size == _SPARE and start > last_token_end
-            if vanished and work.model.leading_space == ALWAYS:  # even such a text gets its space
+            # Even a text that normalizes to nothing gets its leading space.
+            if vanished and work.model.leading_space == ALWAYS:
                 put_char(out, SPACE, last_token_end, start)
                 work.at_start = False
             _match_first(work, out.text.size - _SPARE, tokens)
@@ -281,5 +287,5 @@ def find_kernel() -> int:
 
 @entry
 def call_kernel(address: int, work: Workspace, texts: Texts, count: int, tokens: Tokens) -> None:
-    """By its address, since naming it here would compile it a second time."""
+    """Calls `_encode` by its address, since naming it here would compile it a second time."""
     raise_any(try_call(address, work, texts, 0, count, tokens))

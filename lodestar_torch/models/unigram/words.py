@@ -1,6 +1,6 @@
-"""Unigram's words to tokens: from the memo, or else by Viterbi.
+"""Turns the words of normalized text into tokens, from the memo or else by Viterbi.
 
-A word is a space and all up to the next one. The memo holds a word's ids and, as one more id, the
+A word runs from one space up to the next. The memo holds a word's ids and, as one more id, the
 bound that `best_path` gave for them.
 """
 
@@ -20,7 +20,7 @@ from ..memo import SLOT_IDS, MemoCursor
 from ..tokens import Tokens
 from .viterbi import UNKNOWN, Lattice, add_score, best_path, path_piece, score_of
 
-SYMBOL_UTF8 = 0x8196E2  # the space symbol's three bytes, little-endian
+SYMBOL_UTF8 = 0x8196E2  # These are the three bytes of `▁`, in little-endian order.
 
 
 class Model(Struct):
@@ -38,7 +38,7 @@ class Model(Struct):
     in_stretches: bool  # A text can be matched before all of it is read.
     fuses_words: bool  # One unknown token may reach across the start of a word.
     unknown_id: int
-    byte_ids: Int32s  # empty without byte fallback
+    byte_ids: Int32s  # These are empty without byte fallback.
 
 
 class Workspace(Struct):
@@ -47,8 +47,8 @@ class Workspace(Struct):
     lattice: Lattice
     normalized: Normalized
     edges: Buffer[np.int32]
-    total: Float32s  # one number: the running score...
-    added_up: int  # ...of the tokens before this one
+    total: Float32s  # Its one item is the running score of the tokens before `added_up`.
+    added_up: int
     after_unknown: bool
     at_start: bool  # The next word starts a text, and so may need a leading space.
     after_token: bool  # That text follows a token that was found after normalization.
@@ -70,7 +70,8 @@ def _add_path(work: Workspace, text: Bytes, at: int, tokens: Tokens) -> None:
     for i in range(work.lattice.path.size):
         piece, start, stop = path_piece(work.lattice, i)
         start, stop = at + start, at + stop
-        if work.normalized.aligned:  # as in transformers, a word's space stands on its first letter
+        # As in transformers, a word's space has the offsets of its first letter.
+        if work.normalized.aligned:
             skips_space = work.model.trims or work.model.only_spaces
             first = start + (skips_space and text[start] == SPACE and start + 1 < len(text))
             begin, end = spans[2 * first], spans[2 * max(first, stop - 1) + 1]
@@ -92,7 +93,7 @@ def _add_path(work: Workspace, text: Bytes, at: int, tokens: Tokens) -> None:
 
 @inline
 def _find_words(work: Workspace, splits: bool, text: Bytes, begin: int, end: int) -> Int32s:
-    """Where each word starts, and then `end`."""
+    """Returns where each word starts, and then `end`."""
     edges, count = reserve(work.edges, (end - begin if splits else 0) + LANES + 2), 1
     edges[0] = begin
     for at in range(begin + 1, end if splits else 0, BLOCK):
@@ -116,10 +117,10 @@ def _add_up(work: Workspace, tokens: Tokens) -> float:
 def _match_word(
     work: Workspace, text: Bytes, w: int, start: int, stop: int, tokens: Tokens
 ) -> None:
-    """Any word: from the memo if its bound allows, and else by Viterbi."""
+    """Appends a word's tokens from the memo if their bound allows that, and else by Viterbi."""
     at, ids = tokens.ids.size, reserve(tokens.ids, memos.LONGEST_WORD + 1 + SLOT_IDS)
     padded, count, slot = reserve(work.normalized.text, SLACK), 0, memos.NO_SLOT
-    if not work.normalized.aligned:  # the memo knows no offsets
+    if not work.normalized.aligned:  # The memo holds no offsets.
         count, slot = memos.recall(work.cursor, w, padded, start, stop, ids, at)
     bound = ids[at + count - 1] if count else 0
     if _most_total(work, at) < bound or abs(_add_up(work, tokens)) < bound:
@@ -137,7 +138,7 @@ def _match_word(
 
 @inline
 def _most_total(work: Workspace, count: int) -> int:
-    """No less than the size of the running score after `count` tokens."""
+    """Returns a bound on the size of the running score after `count` tokens."""
     return int(abs(work.total[0])) + 1 + (count - work.added_up) * work.lattice.largest_score
 
 
@@ -153,7 +154,7 @@ def match_words(work: Workspace, begin: int, end: int, tokens: Tokens) -> None:
     while w < words:
         ids, at = reserve(tokens.ids, SLOT_IDS * (words - w)), tokens.ids.size
         total, step = _most_total(work, at), work.lattice.largest_score
-        while w < words and not aligned:  # the usual case, a word in its home slot
+        while w < words and not aligned:  # Most words are found in their home slot.
             count = memos.recall_at_home(slots, keys, homes, w, ids, at) - 1
             if count < 0 or total >= ids[at + count]:
                 break
