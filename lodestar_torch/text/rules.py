@@ -70,7 +70,7 @@ def _normalizing_rules(steps: Steps, bert_split: bool) -> Rules:
             normalizer = load_normalizer(**vars(only), break_punctuation=bert_split)
             return Rules(normalizer=normalizer, growth=3)
     fused = fuse(steps, bert_split)
-    return Rules(normalizer=fused.normalizer, has_steps=True, steps=fused, growth=fused.growth)
+    return Rules(normalizer=fused.normalizer, has_steps=True, steps=fused, growth=MOST_GROWTH)
 
 
 def _cuts_after(normalized: Patterns) -> NDArray[np.uint8]:
@@ -109,7 +109,7 @@ def make_rules(
     if metaspaces := splitter.metaspaces:
         rules.has_markings, rules.markings = True, make_markings(metaspaces)
         rules.needs_origins = any(step.prepend_scheme == "first" for step, _ in metaspaces)
-        rules.growth = min(rules.growth << len(metaspaces), MOST_GROWTH)
+        rules.growth = rules.growth * (1 + len(metaspaces))
         splits_at_spaces |= metaspaces[0][0].split
     cuts[SPACE] = splits_at_spaces and not any(
         " " in pattern or token.lstrip or token.rstrip for pattern, (_, token) in normalized.items()

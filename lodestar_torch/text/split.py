@@ -4,7 +4,7 @@ import numpy as np
 
 from .._jit.compile import inline, kernel
 from .._jit.memory import Buffer, Bytes
-from .._jit.scalars import low_bits, top_bits
+from .._jit.scalars import low_bits, top_bits, trailing_zeros
 from .._jit.simd import BLOCK, between, load_block, store_positions
 from .._jit.spans import as_chars, reserve
 from .unicode import from_utf8
@@ -48,15 +48,21 @@ def split_by_class(classes: Bytes, text: Bytes, begin: int, end: int, words: Wor
     """Splits by a table that gives each code point one of the classes above."""
     starts, ends = reserve(words.starts, end - begin + 1), reserve(words.ends, end - begin + 1)
     started = ended = words.starts.size
-    previous, at = DROPPED, begin
-    while at < end:
-        code, after = from_utf8(as_chars(text), at)
-        current = classes[code]
-        boundary = (current ^ previous) & RUN | current & STARTS_WORD | previous & ENDS_WORD != 0
-        # This is kept only if the count moves on, which avoids a branch.
-        starts[started] = ends[ended] = at
-        started += boundary & (current != DROPPED)
-        ended += boundary & (previous != DROPPED)
-        previous, at = current, after
+    previous = DROPPED
+    for first in range(begin, end, BLOCK):
+        block = load_block(text, first)
+        # No split cuts between two ASCII letters, so only the first of a run is looked at.
+        letters = between(block, ord("a"), ord("z")) | between(block, ord("A"), ord("Z"))
+        places = ~(letters & letters << 1 | between(block, 0x80, 0xBF)) & low_bits(end - first)
+        while places:
+            at, places = first + trailing_zeros(places), places & places - 1
+            current = classes[from_utf8(as_chars(text), at)[0]]
+            reasons = (current ^ previous) & RUN | current & STARTS_WORD | previous & ENDS_WORD
+            boundary = reasons != 0
+            # This is kept only if the count moves on, which avoids a branch.
+            starts[started] = ends[ended] = at
+            started += boundary & (current != DROPPED)
+            ended += boundary & (previous != DROPPED)
+            previous = current
     ends[ended] = end
     words.starts.size = words.ends.size = started

@@ -24,6 +24,7 @@ CHARS = sorted({*"".join(FRAGMENTS)} - {*"\0中½"})
 SCORED = [(char, -3 - i / 7) for i, char in enumerate(CHARS)]
 SCORED += [("ee", -9.100000381469727), ("▁a", -4.3), ("▁the", -5.0), ("a▁b", -2.0), ("b ", -2.0)]
 TIES = [f"{'e' * size} {'0' * size}a" for size in range(3, 30)]
+DOUBLING = {"type": "Replace", "pattern": {"String": "q"}, "content": "qq"}
 BYTES = [(f"<0x{byte:02X}>", 0.0) for byte in range(256)]
 
 
@@ -231,6 +232,8 @@ def test_the_one_text_methods_can_leave_steps_out(tmp_path):
         ("normalizer", {"type": "Replace", "pattern": {"String": ""}, "content": "a"}, "Replace"),
         ("normalizer", {"type": "Replace", "pattern": {"String": "a"}, "content": 1}, "content"),
         ("normalizer", {"type": "Precompiled", "precompiled_charsmap": "AAAA"}, "map is damaged"),
+        ("normalizer", {"type": "Sequence", "normalizers": [{"type": "NFC"}] * 65}, "limit of 64"),
+        ("normalizer", {"type": "Sequence", "normalizers": [DOUBLING] * 40}, "4,096 times"),
         ("pre_tokenizer", {"type": "UnicodeScripts"}, "pre-tokenizer UnicodeScripts"),
         ("pre_tokenizer", {"type": "Punctuation", "behavior": "Kept"}, "behavior Kept"),
         ("pre_tokenizer", {"type": "Metaspace", "replacement": "ab"}, "replacement 'ab'"),

@@ -34,9 +34,9 @@ from .viterbi import shrink
 from .words import SYMBOL_UTF8, Workspace, add_token, match_words, restart
 
 NEVER, IF_MISSING, ALWAYS = range(3)  # These say when a text gets a leading space.
-# Where runs of spaces become `▁`, these two bytes stand for it, since its own three would not fit in
-# the shortest run. No text holds them. They decode to U+0000, which like `▁` is neither whitespace
-# nor part of a word.
+# Where runs of spaces become `▁`, these two bytes stand for it, since its own three would not fit
+# in the shortest run. No text holds them. They decode to U+0000, which like `▁` is neither
+# whitespace nor part of a word.
 RUN_MARK = b"\xc0\x80"
 
 _MARK_LEAD, _MARK_TAIL = RUN_MARK

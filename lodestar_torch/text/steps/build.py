@@ -169,13 +169,3 @@ def passes_of(step: Step) -> list[Pass]:
             return [_stripping(step)]
         case Precompiled():
             return [_precompiled(step)]
-
-
-def most_growth(step: Pass) -> int:
-    """Returns a bound on the number of characters that a pass makes of one."""
-    if step.kind == passes.PRECOMPILED:
-        return max(1, *map(len, np.asarray(step.replacements).tobytes().split(b"\0")))
-    if step.kind in (passes.MAP, passes.DECOMPOSE, passes.COMPOSE):
-        table = np.asarray(step.table)
-        return max(1, int(np.asarray(step.outputs)[table[table > 0]].max()))
-    return max(1, len(step.outputs)) if step.kind != passes.STRIP else 1

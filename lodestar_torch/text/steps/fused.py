@@ -10,7 +10,6 @@ pass that has links, so that text includes a *margin* of so many characters on b
 """
 
 import functools
-import math
 
 import numpy as np
 
@@ -32,12 +31,12 @@ from ..normalize import (
 )
 from ..unicode import load_unicode, without_surrogate
 from ..words import SLACK, Words, check_size
-from .build import ATTACHED, LINK_BITS, most_growth, passes_of
+from .build import ATTACHED, LINK_BITS, passes_of
 from .chars import CODE, CharBuffer
 from .normalizers import Steps
 from .passes import AT_END, AT_START, PRECOMPILED, STRIP, Pass, run_pass
 
-MOST_GROWTH = 1 << 29  # A row holds fewer tokens than this, so a larger bound would say no more.
+MOST_GROWTH = 1 << 12  # A normalizer may make a text at most this many times longer.
 
 # Every character has this link on its right. One that the table cannot hold has it on its left.
 _UNTABLED = 1 << 30
@@ -63,7 +62,6 @@ class Fused(Struct):
     suspects: Bytes
     keeps_ascii: bool  # By itself, printable ASCII stays as it is, but for its case.
     can_lag: bool  # A pass may shift the origins of a whole text; see `run_pass`.
-    growth: int  # One character becomes at most this many.
     kernel: int  # This is the address of `_append_text`, which is compiled only if it is needed.
 
 
@@ -112,6 +110,12 @@ def _next_link(fused: Fused, text: Chars, at: int) -> int:
     return at if at == len(text) and _is_linked(fused, text, at) else len(text) + 1
 
 
+@inline
+def _check_growth(size: int, first_size: int) -> None:
+    if size > MOST_GROWTH * first_size:
+        raise ValueError("the normalizer makes a text more than 4,096 times longer")
+
+
 @kernel
 def _run_passes(fused: Fused, words: Words, text: Chars, first_origin: int, ends: int) -> bool:
     """Leaves the normalized text in `words.chars`, and returns whether its origins lag."""
@@ -123,6 +127,7 @@ def _run_passes(fused: Fused, words: Words, text: Chars, first_origin: int, ends
         append(source, first_origin + i << 32 | without_surrogate(text[i]))
     for i in range(len(fused.passes)):
         lags |= run_pass(fused.passes[i], items(source), target, ends)
+        _check_growth(target.size, len(text))
         source, target = target, source
     return lags
 
@@ -192,6 +197,7 @@ def _fill_tables(fused: Fused, words: Words) -> int:
         append(source, without_surrogate(code))
         for i in range(len(fused.passes)):
             run_pass(fused.passes[i], items(source), target, 0)
+            _check_growth(target.size, 1)
             own_left, own_right = _links_of(fused.passes[i], items(source), target)
             left, right = left | own_left << fused.shifts[i], right | own_right << fused.shifts[i]
             source, target = target, source
@@ -248,7 +254,6 @@ def fuse(steps: Steps, break_punctuation: bool) -> Fused:
         end_links=end_links,
         margin=max(has_links.sum() - 1, 0),
         can_lag=any(one.kind == PRECOMPILED for one in passes),
-        growth=min(math.prod(map(most_growth, passes)), MOST_GROWTH),
     )
     fused.kernel = _fill_tables(fused, Words())
     _fit_vector_path(fused)

@@ -10,8 +10,8 @@ from ..._jit.compile import entry, inline, kernel
 from ..._jit.memory import Bytes, Struct
 from ..._jit.runs import copy_run
 from ..._jit.scalars import low_bits, trailing_zeros
-from ..._jit.simd import BLOCK, equal, load_block, store_block, store_series
-from ..._jit.spans import append, items, load8, reserve, store8, subspan
+from ..._jit.simd import equal, load_block, store_block, store_series
+from ..._jit.spans import items, load8, reserve, store8, subspan
 from ..classes import Metaspace, Splitter
 from ..normalize import SPACE
 from ..split import split_by_class
@@ -35,51 +35,59 @@ class Markings(Struct):
 
 
 @inline
-def _replaced_size(step: Marking, text: Bytes, at: int) -> int:
+def _replaced_size(mark: int, mark_size: int, text: Bytes, at: int) -> int:
     """Returns the size of the space or mark at a position, or 0 if there is neither."""
-    is_mark = load8(text, at) & low_bits(8 * step.mark_size) == step.mark
-    return 1 if text[at] == SPACE else step.mark_size * is_mark
+    eight = load8(text, at)
+    return 1 if eight & 0xFF == SPACE else mark_size * (eight & low_bits(8 * mark_size) == mark)
 
 
 @inline
-def _add_word(step: Marking, words: Words, text: Bytes, begin: int, end: int) -> None:
-    if len(step.classes):
-        split_by_class(step.classes, text, begin, end, words)
-    else:
-        append(words.starts, begin)
-        append(words.ends, end)
-
-
-@inline
-def _mark_word(step: Marking, words: Words, at: int, end: int, aligned: bool) -> None:
-    begin = out = words.text.size
-    room = (end - at + 1) * step.mark_size + SLACK
+def _append_marked(step: Marking, words: Words, first: int, aligned: bool) -> None:
+    """Appends what becomes of the words from `first` on."""
+    mark, mark_size, splits = step.mark, step.mark_size, step.splits
+    last = count = words.starts.size
+    most_marks = last - first
+    for word in range(first, last):
+        most_marks += items(words.ends)[word] - items(words.starts)[word]
+    out, room = words.text.size, most_marks * mark_size + SLACK
     check_size(out + room)
     text, origins = reserve(words.text, room), reserve(words.origins, room * aligned)
-    replaced = _replaced_size(step, text, at)
-    is_due = replaced > 0 or (step.prepends and not (step.only_at_start and origins[at]))
-    while at < end:
-        if is_due:
-            if step.splits and out > begin:
-                _add_word(step, words, text, begin, out)
-                begin = out
-            store8(text, out, step.mark)
+    starts, ends = reserve(words.starts, most_marks), reserve(words.ends, most_marks)
+    for word in range(first, last):
+        at, end, starts[count] = starts[word], ends[word], out
+        replaced = _replaced_size(mark, mark_size, text, at)
+        is_due = replaced > 0 or (step.prepends and not (step.only_at_start and origins[at]))
+        while True:
+            if is_due:
+                store8(text, out, mark)
+                if aligned:
+                    store_series(origins, out, origins[at], 0)
+                at, out = at + replaced, out + mark_size
+            block = load_block(text, at)
+            # Unless a mark was due, the first byte can only look like the start of one.
+            stops = (equal(block, SPACE) | equal(block, mark & 0xFF)) & (-1 if is_due else -2)
+            size = min(trailing_zeros(stops), end - at)
+            store_block(text, out, block)
             if aligned:
-                store_series(origins, out, origins[at], 0)
-            at, out = at + replaced, out + step.mark_size
-        block = load_block(text, at)
-        stops = equal(block, SPACE) | equal(block, step.mark & 0xFF)
-        # The first byte is passed over if it only looks like the start of a mark.
-        stops &= -1 if _replaced_size(step, text, at) else -2
-        count = min(trailing_zeros(stops), end - at, BLOCK)
-        store_block(text, out, block)
-        if aligned:
-            copy_run(origins, out, subspan(origins, at, at + count), 0)
-        at, out = at + count, out + count
-        replaced = _replaced_size(step, text, at)
-        is_due = replaced > 0
-    _add_word(step, words, text, begin, out)
+                copy_run(origins, out, subspan(origins, at, at + size), 0)
+            at, out = at + size, out + size
+            if at == end:
+                break
+            replaced = _replaced_size(mark, mark_size, text, at)
+            is_due = replaced > 0
+            if is_due and splits:
+                ends[count], starts[count + 1], count = out, out, count + 1
+        ends[count], count = out, count + 1
+    words.starts.size = words.ends.size = count
     words.text.size, words.origins.size = out, out * aligned
+
+
+@kernel
+def _drop_words(words: Words, first: int, last: int) -> None:
+    starts, ends, count = items(words.starts), items(words.ends), last - first
+    for word in range(last, len(starts) if count else 0):
+        starts[word - count], ends[word - count] = starts[word], ends[word]
+    words.starts.size = words.ends.size = len(starts) - count
 
 
 @kernel
@@ -87,12 +95,13 @@ def _mark_words(markings: Markings, words: Words, first: int, aligned: int) -> N
     """Applies each Metaspace in turn to the words from `first` on."""
     for i in range(len(markings.each)):
         step, last = markings.each[i], words.starts.size
+        _append_marked(step, words, first, aligned > 0)
+        _drop_words(words, first, last)
+        last = words.starts.size if len(step.classes) else first
         for word in range(first, last):
-            _mark_word(step, words, items(words.starts)[word], items(words.ends)[word], aligned > 0)
-        starts, ends = items(words.starts), items(words.ends)
-        for word in range(last, len(starts)):
-            starts[word - last + first], ends[word - last + first] = starts[word], ends[word]
-        words.starts.size = words.ends.size = len(starts) - last + first
+            start, end = items(words.starts)[word], items(words.ends)[word]
+            split_by_class(step.classes, reserve(words.text, SLACK), start, end, words)
+        _drop_words(words, first, last)
 
 
 @entry

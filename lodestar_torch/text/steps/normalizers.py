@@ -13,6 +13,8 @@ Json = dict[str, Any]
 Refuse = Callable[[str, object], NoReturn]  # It takes a kind of component and the name of one.
 StepName = Literal["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Nmt"]
 
+MOST_STEPS = 64
+
 
 @dataclass(frozen=True)
 class BertNormalization:
@@ -99,7 +101,10 @@ def flattened(component: Json | None, key: str) -> list[Json]:
     """Returns the steps of a component of tokenizer.json, whose sequences hold theirs in `key`."""
     if component is None or component["type"] != "Sequence":
         return [component] if component else []
-    return [inner for outer in component[key] for inner in flattened(outer, key)]
+    steps = [inner for outer in component[key] for inner in flattened(outer, key)]
+    if len(steps) > MOST_STEPS:
+        raise ValueError(f"a Sequence of {len(steps)} {key} is past the limit of {MOST_STEPS}")
+    return steps
 
 
 def as_component(steps: list[Json], key: str) -> Json | None:
