@@ -218,19 +218,21 @@ class Checkpoint:
         self,
         ids: Mapping[str, int],
         *,
+        count: int | None = None,
         controls: Sequence[str] | None = None,
         given: Mapping[str, int] | None = None,
     ) -> SpecialTokens:
         """Gives every named token an id. One that is not among the model's `ids` gets a new one.
 
         Args:
+            count: The id of the first new token, if that is not the number of `ids`.
             controls: The control pieces of a `.model` file.
             given: Tokens whose ids the caller has chosen.
         """
         roles, extras = self._role_entries(ids), self._extra_entries(controls)
         added = number_tokens(
             {**ids, **given} if given else ids,
-            len(ids),
+            len(ids) if count is None else count,
             [] if self.rebuilds else self.folder.pipeline.get("added_tokens", []),
             self._recorded,
             [*roles.values()],

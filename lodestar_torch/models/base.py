@@ -51,6 +51,10 @@ class Model(Protocol):
     def ids(self) -> Mapping[str, int]:
         """The id of each piece, without the added tokens."""
 
+    @property
+    def repeated_pieces(self) -> Mapping[int, str]:
+        """The pieces, by id, that still decode although a later piece has the same text."""
+
     def encoder(self, spec: "Spec[Any]", normalize: bool, split: bool, like: Any) -> Encoder:
         """Makes an encoder, which leaves out each stage whose flag is false.
 

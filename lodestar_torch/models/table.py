@@ -20,7 +20,8 @@ class TokenTable:
     @lazy
     def tokens(self) -> dict[int, str]:
         added = {i: token.content for i, token in self.spec.added.items()}
-        return {i: token for token, i in self.spec.model.ids.items()} | added
+        pieces = {i: token for token, i in self.spec.model.ids.items()}
+        return {**pieces, **self.spec.model.repeated_pieces, **added}
 
     @lazy
     def size(self) -> int:
@@ -41,6 +42,8 @@ class TokenTable:
         tokens, ids, special = self.spelled_tokens, range(self.size), self.spec.special_ids
         unused = [i for i in ids if i not in tokens]
         # transformers tells a special token by its spelling, not by its id.
-        skipped = [i for i in self.spec.added if tokens[i] in special]
+        skipped = [
+            i for i in (*self.spec.added, *self.spec.model.repeated_pieces) if tokens[i] in special
+        ]
         first, later = self.spec.model.spell([tokens.get(i, "") for i in ids])
         return Decoder(first, later, {False: unused, True: unused + skipped})

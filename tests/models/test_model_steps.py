@@ -167,6 +167,23 @@ def test_what_a_class_builds_loads_with_lowercase_in_front(tmp_path, family):
     assert_same(load(folder), oracle, random_texts()[:100] + TIES, return_offsets_mapping=True)
 
 
+def test_camembert_base_has_its_unknown_piece_twice(tmp_path):
+    """Unknown text gets the first id, and the typed token gets the second."""
+    class_folder(tmp_path, "Camembert").save_pretrained(folder := tmp_path / "old")
+    pipeline = json.loads((folder / "tokenizer.json").read_bytes())
+    pipeline["model"]["vocab"][4][0], pipeline["added_tokens"] = "<unk>", []
+    write(folder, "tokenizer.json", pipeline)
+    write(folder, "tokenizer_config.json", {"tokenizer_class": "CamembertTokenizer"})
+    load(folder).save_pretrained(tmp_path / "saved")
+    texts = ["a☃b <unk> ＜unk＞☃ <unk>NOTUSED <mask>"]
+    for path in (folder, tmp_path / "saved"):
+        tok, oracle = load(path), transformers.AutoTokenizer.from_pretrained(path)
+        [ids] = assert_same(tok, oracle, texts, return_offsets_mapping=True)[1]["input_ids"]
+        assert {3, 4, len(pipeline["model"]["vocab"])} <= set(ids)
+        for skip in (False, True):
+            assert tok.decode(ids, skip) == oracle.decode(ids, skip)
+
+
 @pytest.mark.parametrize("name", ["T5Tokenizer", "MT5Tokenizer", None])
 def test_mt5(tmp_path, name):
     """Its sentinels are pieces of the model, so the config asks for none."""

@@ -26,6 +26,7 @@ class BPE:
     """
 
     cuts_words: ClassVar[bool] = True
+    repeated_pieces: ClassVar[Mapping[int, str]] = {}
 
     vocabulary: Vocabulary
     normalization: Steps = ()

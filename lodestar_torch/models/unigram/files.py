@@ -154,7 +154,8 @@ def _from_pipeline(checkpoint: Checkpoint) -> _Model:
     # The file is followed as it stands, or it was saved here, with a model's own rules.
     if model.get("byte_fallback") and unk_id is not None:
         types = [Type.BYTE if t in BYTE_PIECES else k for t, k in zip(texts, types, strict=True)]
-    has_rules = unk_id is not None and not checkpoint.settings.get(STEPS_KEY)
+    is_sentencepiece = unk_id is not None and len(set(texts)) == len(texts)
+    has_rules = is_sentencepiece and not checkpoint.settings.get(STEPS_KEY)
     rules = read_sentencepiece_rules(folder) if has_rules else None
     return _Model(
         texts, scores, types, rules or read_text_steps(folder, reparses_scores=not folder.is_live)
@@ -218,9 +219,9 @@ def read_spec(folder: Folder, find_control: bool | None) -> Spec[Unigram]:
     size = len(model.texts)
     ids = dict(zip(model.texts, range(size), strict=True))
     folder.limits.check_tokens(ids, size, folder.name)
-    if len(ids) < size:
+    if len(ids) < size and not isinstance(model.normalization, TextSteps):
         raise ValueError(f"{folder.name}: the vocabulary holds a piece twice")
-    tokens = checkpoint.special_tokens(ids, controls=model.controls)
+    tokens = checkpoint.special_tokens(ids, count=size, controls=model.controls)
     if (
         any(token.normalized for token in tokens.added.values())
         and PREPEND in flattened(folder.pipeline.get("normalizer"), "normalizers")

@@ -50,6 +50,11 @@ class Unigram:
     def _ids(self) -> dict[str, int]:
         return {piece: i for piece, _, i in self.vocabulary.pieces}
 
+    @property
+    def repeated_pieces(self) -> Mapping[int, str]:
+        pieces = self.vocabulary.pieces if len(self._ids) < len(self.vocabulary) else ()
+        return {i: piece for piece, _, i in pieces if self._ids[piece] != i}
+
     def encoder(self, spec: Spec[Any], normalize: bool, split: bool, like: Any) -> Encoder:
         vocabulary, steps = self.vocabulary, self.normalization
         finds_control = self.find_control and spec.find_special

@@ -16,7 +16,8 @@ from .vocabulary import (
 from .vocabulary import SentencePieceType as Type
 
 
-def _check(vocabulary: SentencePieceVocabulary, needs_unknown: bool) -> None:
+def _check(vocabulary: SentencePieceVocabulary, is_strict: bool) -> None:
+    """With `is_strict`, as in `sentencepiece`, it needs an unknown piece and may repeat none."""
     pieces, types = vocabulary.pieces, vocabulary.types
     if len(pieces) != len(types):
         raise ValueError(f"the vocabulary has {len(pieces)} pieces, but {len(types)} types")
@@ -30,12 +31,12 @@ def _check(vocabulary: SentencePieceVocabulary, needs_unknown: bool) -> None:
             raise ValueError(
                 f"piece {i} needs the id {i}, some text and a finite score, but is {pieces[i]}"
             )
-    if len({piece.piece for piece in pieces}) < len(pieces):
+    if is_strict and len({piece.piece for piece in pieces}) < len(pieces):
         raise ValueError("the vocabulary holds a piece twice")
     if not set(types) <= set(Type):
         raise ValueError("the vocabulary's types must be values of SentencePieceType")
     for name in ("unk_id", "bos_id", "eos_id", "pad_id"):
-        if not -(name != "unk_id" or not needs_unknown) <= getattr(vocabulary, name) < len(pieces):
+        if not -(name != "unk_id" or not is_strict) <= getattr(vocabulary, name) < len(pieces):
             raise ValueError(
                 f"{name}={getattr(vocabulary, name)} is not among the {len(pieces)} pieces"
             )
@@ -58,7 +59,7 @@ def make_spec(
     add_eos: bool = False,
 ) -> Spec[Unigram]:
     """Returns the spec of a bare model, whose special tokens are its control and unknown pieces."""
-    _check(vocabulary, needs_unknown=isinstance(normalization, SentencePieceNormalization))
+    _check(vocabulary, is_strict=isinstance(normalization, SentencePieceNormalization))
     ids = {
         "unk_token": vocabulary.unk_id,
         "bos_token": vocabulary.bos_id,

@@ -22,6 +22,7 @@ class WordPiece:
     """A WordPiece model. Its `options` have nothing left to be worked out."""
 
     cuts_words: ClassVar[bool] = False
+    repeated_pieces: ClassVar[Mapping[int, str]] = {}
 
     vocabulary: WordPieceVocabulary
     options: WordPieceOptions
