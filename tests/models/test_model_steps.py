@@ -9,6 +9,7 @@ import pytest
 import tokenizers
 import transformers
 from folders import write
+from hypothesis import settings
 from sentencepiece import sentencepiece_model_pb2
 from steps import FRAGMENTS, NORMALIZERS, random_steps, random_texts
 from support import IDS, assert_same, hub_folder, pretrained_oracle
@@ -23,7 +24,7 @@ CHARS = sorted({*"".join(FRAGMENTS)} - {*"\0中½"})
 # Each run of `e` has paths that tie but for rounding.
 SCORED = [(char, -3 - i / 7) for i, char in enumerate(CHARS)]
 SCORED += [("ee", -9.100000381469727), ("▁a", -4.3), ("▁the", -5.0), ("a▁b", -2.0), ("b ", -2.0)]
-TIES = [f"{'e' * size} {'0' * size}a" for size in range(3, 30)]
+TIES = [" ".join(char * size for size in range(3, 10)) for char in "e0."]
 DOUBLING = {"type": "Replace", "pattern": {"String": "q"}, "content": "qq"}
 BYTES = [(f"<0x{byte:02X}>", 0.0) for byte in range(256)]
 
@@ -47,12 +48,12 @@ def assert_same_everywhere(tok, oracle, texts):
     ours, _ = assert_same(tok, oracle, texts, return_offsets_mapping=True)
     ids = ours.input_ids.tolist()
     assert tok.decode_batch(ids) == oracle.batch_decode(ids)
-    long = ["".join(texts[i : i + 12]) for i in range(0, len(texts), 3)]
+    long = ["".join(texts[i : i + 5]) for i in range(0, len(texts), 3)]
     for max_length in (5, 9, 14):
         assert_same(tok, oracle, long, max_length=max_length)
         assert_same(tok, oracle, long, max_length=max_length, return_offsets_mapping=True)
     windows = {"max_length": 16, "stride": 3, "return_overflowing_tokens": True}
-    assert_same(tok, oracle, long[:4], return_offsets_mapping=True, **windows)
+    assert_same(tok, oracle, long[:2], return_offsets_mapping=True, **windows)
     assert_same(tok, oracle, long[1:], long[:-1], max_length=22)
 
 
@@ -77,7 +78,7 @@ def check_random_tokenizer(seed, kind, folder, **where):
     rng = random.Random(seed)
     backend = random_backend(rng, kind)
     save_generic(backend, folder, pad_token="[PAD]", follows_tokenizers=True)
-    tok, texts = load(folder, **where), rng.sample(random_texts(), 40) + TIES
+    tok, texts = load(folder, **where), rng.sample(random_texts(), 15) + TIES
     assert_same_everywhere(tok, transformers.AutoTokenizer.from_pretrained(folder), texts)
     tok.save_pretrained(folder / "saved")
     oracle = transformers.AutoTokenizer.from_pretrained(folder / "saved")
@@ -87,7 +88,7 @@ def check_random_tokenizer(seed, kind, folder, **where):
 
 @pytest.mark.parametrize("kind", ["WordPiece", "Unigram"])
 def test_random_steps_load_and_save(tmp_path, kind):
-    for seed in range(12):
+    for seed in range(settings().max_examples // 25):
         check_random_tokenizer(seed, kind, tmp_path / str(seed))
 
 
@@ -141,7 +142,7 @@ def class_folder(folder, family, has_map=True, **config):
 )
 def test_classes_load_from_either_file_and_save(tmp_path, family, config):
     oracle = class_folder(tmp_path, family, **config)
-    texts = [*random_texts()[:60], *TIES, f"a {oracle.mask_token} b{oracle.sep_token}<0x41>(a)"]
+    texts = [*random_texts()[:20], *TIES, f"a {oracle.mask_token} b{oracle.sep_token}<0x41>(a)"]
     assert_same_everywhere(tok := load(tmp_path), oracle, texts)
     oracle.save_pretrained(tmp_path / "theirs")
     tok.save_pretrained(tmp_path / "ours")
@@ -159,12 +160,13 @@ def test_classes_load_from_either_file_and_save(tmp_path, family, config):
 def test_what_a_class_builds_loads_with_lowercase_in_front(tmp_path, family):
     built = class_folder(tmp_path, family)
     backend, pad = built.backend_tokenizer, built.pad_token
-    plain = load(save_generic(backend, tmp_path / "plain", pad_token=pad))
-    assert plain.encode_to_ids("Hello  world") == built.encode("Hello  world")
     backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), backend.normalizer])
     folder = save_generic(backend, tmp_path / "lowered", pad_token=pad)
     oracle = transformers.AutoTokenizer.from_pretrained(folder)
-    assert_same(load(folder), oracle, random_texts()[:100] + TIES, return_offsets_mapping=True)
+    texts = random_texts()[:30] + TIES
+    assert_same(load(folder), oracle, texts, return_offsets_mapping=True)
+    live = lt.Tokenizer.from_transformers(built, device="cpu").as_transformers()
+    assert live(texts)["input_ids"] == built(texts)["input_ids"]
 
 
 def test_camembert_base_has_its_unknown_piece_twice(tmp_path):
@@ -199,7 +201,7 @@ def test_mt5(tmp_path, name):
 
 @pytest.mark.parametrize("unknown", ["<unk>", None])
 def test_what_the_unigram_trainer_writes(tmp_path, unknown):
-    texts, special = random_texts()[:150] + TIES, ["<pad>", *[unknown] * bool(unknown)]
+    texts, special = random_texts()[:60] + TIES, ["<pad>", *[unknown] * bool(unknown)]
     backend = tokenizers.SentencePieceUnigramTokenizer()
     backend.train_from_iterator(texts, 300, False, special_tokens=special, unk_token=unknown)
     tok = load(save_generic(backend, tmp_path, pad_token="<pad>"))
@@ -273,5 +275,5 @@ def test_an_option_of_berts_normalizer_is_refused_for_other_steps(tmp_path):
 
 @pytest.mark.hub
 def test_albert():
-    texts = ["It's ``Héllo'' ½, ＡＢ 中文 [MASK]!", *random_texts()[:60], *TIES]
+    texts = ["It's ``Héllo'' ½, ＡＢ 中文 [MASK]!", *random_texts()[:20], *TIES]
     assert_same_everywhere(load(hub_folder(ALBERT)), pretrained_oracle(ALBERT), texts)

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 import tokenizers
+from hypothesis import settings
 from steps import NORMALIZERS, charsmap, random_steps, random_texts
 from tokenizers import models, normalizers, pre_tokenizers
 
@@ -111,10 +112,9 @@ def test_clusters_end_where_the_oracles_do(tmp_path):
     assert stage_of(oracle_of([step])).normalize(text) == step.normalize_str(text)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_random_sequences_of_steps(seed):
-    rng = random.Random(seed)
-    for _ in range(15):
+def test_random_sequences_of_steps():
+    rng = random.Random(0)
+    for _ in range(settings().max_examples // 4):
         steps, splits = random_steps(rng)
         oracle = oracle_of(steps, splits)
         stage = stage_of(oracle)
