@@ -16,7 +16,9 @@ from .bert import BertTokenizer
 from .bpe import ByteLevelBPETokenizer
 from .checkpoint.files import LoadLimits
 from .integrations.collate import Collator
+from .integrations.explain import Change, Explanation, Word
 from .integrations.files.summary import EncodedFiles
+from .integrations.profile import Comparison, Profile, Truncated
 from .models.decode import DecodeResult, OperationStatus
 from .models.unigram.vocabulary import SentencePiece, SentencePieceType, SentencePieceVocabulary
 from .models.wordpiece.options import BertOptions, WordPieceOptions
@@ -37,13 +39,17 @@ __all__ = [
     "BertOptions",
     "BertTokenizer",
     "ByteLevelBPETokenizer",
+    "Change",
     "Collator",
+    "Comparison",
     "DecodeResult",
     "EncodedFiles",
+    "Explanation",
     "LoadLimits",
     "OperationStatus",
     "PreTokenizer",
     "Prefix",
+    "Profile",
     "Ragged",
     "SentencePiece",
     "SentencePieceTokenizer",
@@ -53,6 +59,8 @@ __all__ = [
     "Token",
     "TokenIndex",
     "Tokenizer",
+    "Truncated",
+    "Word",
     "WordPieceOptions",
     "WordPieceTokenizer",
     "WordPieceVocabulary",

@@ -18,6 +18,9 @@ from .checkpoint.description import model_kind, reading
 from .checkpoint.files import LoadLimits
 from .checkpoint.folder import Folder, HubOptions
 from .checkpoint.save import write_checkpoint
+from .integrations.explain import Explanation, explain
+from .integrations.profile import Profile, profile
+from .integrations.train import train
 from .models.base import ROW_KEYWORDS, AnyModel, Side, Spec
 from .models.decode import DecodeResult, tidy
 from .models.spec_files import Json, checkpoint_json
@@ -295,6 +298,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         It compiles or loads the kernels, Triton's included, builds the memo and the tables for
         decoding, and starts the helper threads. Call it before a server takes requests. If
         `python -m lodestar_torch --compile` has run on this install, nothing compiles for the CPU.
+        Only `profile` and `train_new` still load kernels of their own at first use.
         """
         warm_up(self.pipeline)
         return self
@@ -873,6 +877,99 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         budget = whole_number("max_token_count", max_token_count, 0)
         row = self._row(text, consider_normalization, consider_pre_tokenization)
         return single.suffix_start(row, budget, self._spec.model.cuts_words, count_from)
+
+    # These methods show what the vocabulary does to text, and train a new one.
+
+    @property
+    def _unknown_id(self) -> int | None:
+        """The id for unknown text. GPT-2 has none, though its end-of-text token has the role."""
+        is_lent = self.unknown_token == self._spec.roles.get("eos_token")
+        return None if is_lent else self.unknown_token_id
+
+    def explain(self, text: str) -> Explanation:
+        """Shows each stage of tokenizing one text, and why any of its tokens is unknown.
+
+        Args:
+            text: The text. For a corpus, use `profile`.
+
+        Returns:
+            An `Explanation`, with the normalized text, the changes that led to it, and the words.
+
+        Raises:
+            TypeError: The text is not a `str`.
+
+        >>> tok.explain("Tokenizing ☃")
+        Text        'Tokenizing ☃'
+        Changes     'T' → 't'
+        Normalized  'tokenizing ☃'
+        Words       'Tokenizing' → token (19204) ##izing (6026)
+                    '☃' → [UNK] (100)
+        Unknown     '☃': no piece for '☃' (U+2603)
+        """
+        return explain(self.pipeline, self._unknown_id, text)
+
+    def profile(
+        self,
+        texts: Iterable[Any],
+        text_pair: Iterable[Any] | None = None,
+        *,
+        is_split_into_words: bool = False,
+        progress: bool = False,
+    ) -> Profile:
+        """Measures a corpus: how long its rows are, and which words the vocabulary serves badly.
+
+        The texts are read once, a batch at a time, on the CPU. Only a length for each row and a
+        table of the words are kept.
+
+        Args:
+            texts, text_pair, is_split_into_words: The input, as in `__call__` or `stream`.
+            progress: Show a progress bar.
+
+        Returns:
+            A `Profile`.
+
+        Raises:
+            TypeError: A text is not a `str`.
+            ValueError: `text_pair` has another length.
+
+        >>> profile = tok.profile(["Try tokenizing", "☃ or ☃"])
+        >>> profile.lengths.tolist(), profile.unknown_words, profile.fragmented_words
+        ([5, 5], Counter({'☃': 2}), Counter({'tokenizing': 1}))
+        """
+        unknown_id = self._unknown_id
+        return profile(self.pipeline, unknown_id, texts, text_pair, is_split_into_words, progress)
+
+    def train_new(
+        self,
+        texts: Iterable[Any],
+        vocabulary_size: int,
+        *,
+        is_split_into_words: bool = False,
+        progress: bool = True,
+    ) -> Self:
+        """Trains a WordPiece vocabulary, and returns a tokenizer with it. This one is unchanged.
+
+        The new tokenizer has this one's rules for text, its template and its added tokens, which
+        take the first ids. The same texts, in any order, give the same vocabulary. Its ids are new,
+        so it is for a model that is still to be trained.
+
+        Args:
+            texts, is_split_into_words: The input, as in `stream`. It is read once.
+            vocabulary_size: The number of ids, those of the special and added tokens included.
+            progress: Show progress bars.
+
+        Raises:
+            TypeError: This tokenizer's model is not WordPiece, or a text is not a `str`.
+            ValueError: The size is below that of the texts' alphabet, or there is too little text
+                to reach it. The message gives the size that would work.
+
+        >>> new = tok.train_new(["Low, lower, lowest"], vocabulary_size=22, progress=False)
+        >>> [token.value for token in new.encode_to_tokens("lower")]
+        ['lowe', '##r']
+        """
+        pipeline = self.pipeline
+        spec = train(pipeline, texts, vocabulary_size, is_split_into_words, progress)
+        return type(self)(spec, pipeline.device_given, pipeline.matcher)
 
     # These methods look up tokens and decode ids.
 

@@ -26,6 +26,7 @@ OUR_NAMES = {
     "encode": "encode_to_ids",
     "pad": "Collator",
     "tokenize": "encode_to_tokens",
+    "train_new_from_iterator": "train_new",
     "vocab_size": "vocabulary_size",
 }
 

@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import inspect
+import json
 import os
 import re
 import shutil
@@ -72,6 +73,16 @@ def test_notebook(path, tmp_path):
     hub_folder(UNCASED)
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=tmp_path, timeout=600)
     assert any("data" in output for cell in notebook.cells for output in cell.get("outputs", ()))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebook_is_saved_with_clean_outputs(path):
+    """`scripts/run_notebooks.py` saves them so."""
+    cells = [cell for cell in json.loads(path.read_bytes())["cells"] if "outputs" in cell]
+    outputs = [output for cell in cells for output in cell["outputs"]]
+    assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
+    assert any("data" in output for output in outputs)
+    assert not re.search(r"'stderr'|'error'|site-packages|it/s\]|widget-view", repr(outputs))
 
 
 def run_isolated(*arguments, **environment):

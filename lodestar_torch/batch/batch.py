@@ -12,6 +12,11 @@ from .display import batch_html
 from .forks import safe_after_fork
 from .worker_ipc import received, to_send
 
+_INTERNAL = (
+    "alignment",
+    "hold_planes",
+)  # The package's other modules use these members of a batch.
+
 
 class Ragged(NamedTuple):
     """Rows without padding, as `Tokenizer.encode_ragged` returns them.
@@ -81,6 +86,11 @@ class Batch(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(f"this batch has no {name!r}, only {', '.join(self)}") from None
+
+    def __dir__(self) -> list[str]:
+        """Lists the entries, so that they complete in a notebook, and leaves out the internals."""
+        names = [*super().__dir__(), *(key for key in self if str(key).isidentifier())]
+        return [n for n in names if n not in _INTERNAL and (n[0] != "_" or n.endswith("__"))]
 
     def __setattr__(self, name: str, value: Any) -> None:
         (vars(self) if name in Batch.__annotations__ else self)[name] = value

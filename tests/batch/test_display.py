@@ -45,6 +45,15 @@ def test_a_large_batch_stays_small(tok):
     assert len(tok(["hello " * 500] * 1000)._repr_html_()) < 40_000
 
 
+def test_dir_lists_the_tensors_and_no_internals(tok):
+    batch = tok("a", return_offsets_mapping=True)
+    batch["labels"] = batch["not a name"] = batch.input_ids
+    listed = {name for name in dir(batch) if not name.startswith("__")}
+    assert {*batch, "to", "word_ids", "indices", "keys"} - listed == {"not a name"}
+    assert not [name for name in listed if name.startswith("_") or not hasattr(batch, name)]
+    assert not listed & {"alignment", "hold_planes"}
+
+
 def test_plain_reprs(tok):
     assert repr(tok) == f"BertTokenizer({len(PIECES)} tokens, model_max_length=None, device='cpu')"
     assert (
