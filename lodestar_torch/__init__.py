@@ -15,6 +15,7 @@ from .batch.batch import Batch, Ragged, Span
 from .bert import BertTokenizer
 from .bpe import ByteLevelBPETokenizer
 from .checkpoint.files import LoadLimits
+from .integrations.chunking import Chunk
 from .integrations.collate import Collator
 from .integrations.explain import Change, Explanation, Word
 from .integrations.files.summary import EncodedFiles
@@ -40,6 +41,7 @@ __all__ = [
     "BertTokenizer",
     "ByteLevelBPETokenizer",
     "Change",
+    "Chunk",
     "Collator",
     "Comparison",
     "DecodeResult",

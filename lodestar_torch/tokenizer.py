@@ -18,8 +18,10 @@ from .checkpoint.description import model_kind, reading
 from .checkpoint.files import LoadLimits
 from .checkpoint.folder import Folder, HubOptions
 from .checkpoint.save import write_checkpoint
+from .integrations.chunking import Chunk, chunk
 from .integrations.explain import Explanation, explain
 from .integrations.profile import Profile, profile
+from .integrations.stream import stream
 from .integrations.train import train
 from .models.base import ROW_KEYWORDS, AnyModel, Side, Spec
 from .models.decode import DecodeResult, tidy
@@ -28,6 +30,7 @@ from .models.wordpiece.options import WordPieceOptions
 from .runtime import into_out, output, single
 from .runtime.devices import Device
 from .runtime.lists import ids_as_list
+from .runtime.packed import packed
 from .runtime.pipeline import Pipeline
 from .runtime.route import Matcher
 from .runtime.single import Prefix, Token, TokenIndex, one_text
@@ -452,7 +455,9 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         pipeline = self.pipeline
         if out is None:
             request = pipeline.request(inputs.shape, **keywords)
-            return pipeline.run(inputs, request, pipeline.route(device), output.padded)
+            is_torch = request.gives_tensors
+            route = pipeline.route(device) if is_torch else pipeline.route_to_arrays(device)
+            return pipeline.run(inputs, request, route, packed if request.packed else output.padded)
         request = pipeline.request(inputs.shape, **into_out.keywords_for(out, keywords))
         route = pipeline.route(out["input_ids"].device)
         return pipeline.run(inputs, request, route, functools.partial(into_out.write_into, out))
@@ -519,10 +524,10 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
             texts: Any iterable of texts, such as a list, a file or a generator.
             text_pair: An iterable of the rows' second texts. One `str` on either side goes with
                 every text on the other.
-            batch_size: The most texts in a batch.
+            batch_size: The most texts in a batch, or with `max_tokens` the most rows.
             max_tokens: Group texts of like length, into batches of at most this many positions,
-                padding included. A longer text gets a batch to itself. Without this keyword, rows
-                come in input order. It cannot go with `return_overflowing_tokens`.
+                padding included. A longer text gets a batch to itself. Each window is a row of
+                its own. Packed rows keep their order, as all rows do without this keyword.
             progress: Show a progress bar.
             prefetch: Read and tokenize on a thread, up to two batches ahead. By default that is
                 done for large batches of a list or an array. Pass True for a slow source that any
@@ -540,8 +545,6 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         >>> [batch.indices.tolist() for batch in tok.stream(["a", "b", "c"], batch_size=2)]
         [[0, 1], [2]]
         """
-        from .integrations.stream import stream
-
         return stream(
             self.pipeline,
             texts,
@@ -553,6 +556,32 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
             device,
             keywords,
         )
+
+    def chunk(self, texts: str | Iterable[str], max_tokens: int, overlap: int = 0) -> list[Chunk]:
+        """Cuts texts into pieces that each fit a budget of tokens when they are tokenized again.
+
+        It cuts at whitespace where it can, else between the model's words, else inside a word.
+        Every character is in some piece, whitespace included, so an empty text alone gives none.
+
+        Args:
+            texts: One `str`, or any iterable of them.
+            max_tokens: The most tokens in a piece, the template's included.
+            overlap: Start each piece with the last words of the one before, up to this many of the
+                whole text's tokens.
+
+        Returns:
+            A `Chunk(text, start, end, index)` for each piece, in the order of the texts.
+
+        Raises:
+            TypeError: A text is not a `str`, or a number is not an int.
+            ValueError: The template or the overlap leaves no room, or one character cannot fit.
+
+        >>> [piece.text for piece in tok.chunk("One two three, four", 5)]
+        ['One two ', 'three, four']
+        >>> tok.chunk(["Hi", "a b c d"], 5, overlap=1)[-1]
+        Chunk(text='c d', start=4, end=7, index=1)
+        """
+        return chunk(self.pipeline, texts, max_tokens, overlap)
 
     # These methods encode whole corpora. They need pyarrow.
 

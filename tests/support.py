@@ -126,7 +126,7 @@ def in_a_forked_child(work):
 
 
 def as_lists(batch):
-    return {name: tensor.tolist() for name, tensor in batch.items()}
+    return {name: v if type(v) is int else v.tolist() for name, v in batch.items()}
 
 
 def assert_same(tok, oracle, *texts, **keywords):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .columns import ABSENT
 from .display import batch_html
 from .forks import safe_after_fork
-from .worker_ipc import received, to_send
+from .worker_ipc import piped, received, to_send
 
 _INTERNAL = (
     "alignment",
@@ -58,10 +58,13 @@ class Batch(dict[str, Any]):
     touches them unless you pass them as `out`. A notebook shows a batch as coloured tokens.
 
     The look-ups, such as `word_ids`, need an *aligned* batch: one that was made with
-    `return_offsets_mapping=True` or `is_split_into_words=True`.
+    `return_offsets_mapping=True` or `is_split_into_words=True`. They see a packed batch as one row.
+
+    With `return_tensors="np"`, the values are NumPy arrays, which `to` cannot move.
 
     Attributes:
-        indices: In a batch from `stream`, each row's place among the texts. Otherwise it is None.
+        indices: Each row's place among the texts, in a batch from `stream` and in a packed batch
+            that has left out a row without tokens. Otherwise it is None.
         matcher: What matched this batch's words, "cpu" or "triton".
         alignment: The CPU arrays that the look-ups read, or None if the batch is not aligned.
 
@@ -76,9 +79,9 @@ class Batch(dict[str, Any]):
     indices: torch.Tensor | None = None
     matcher: Literal["cpu", "triton"] = "cpu"
     _planes: torch.Tensor | None = None
-    _samples: NDArray[np.int64] | None = (
-        None  # This is `overflow_to_sample_mapping`, kept on the CPU.
-    )
+    # These are `overflow_to_sample_mapping` and `cu_seq_lens_q`, kept on the CPU.
+    _samples: NDArray[np.int64] | None = None
+    _bounds: NDArray[np.int64] | None = None
     _maker: int = 0  # The notebook display finds the batch's tokenizer by this key.
 
     def __getattr__(self, name: str) -> Any:
@@ -117,11 +120,14 @@ class Batch(dict[str, Any]):
 
         Raises:
             ValueError: The dtype is neither floating nor one of those two.
+            TypeError: The batch holds NumPy arrays.
 
         >>> import torch
         >>> tok("Hi").to("cpu", torch.int32).input_ids
         tensor([[ 101, 7632,  102]], dtype=torch.int32)
         """
+        if isinstance(self.get("input_ids"), np.ndarray):
+            raise TypeError("this batch holds NumPy arrays; leave out return_tensors='np'")
         copy, parse = kwargs.pop("copy", False), cast(Any, torch._C._nn._parse_to)
         device, dtype, non_blocking, memory_format = parse(*args, **kwargs)
         if not (dtype is None or dtype.is_floating_point or dtype in (torch.int32, torch.int64)):
@@ -164,6 +170,7 @@ class Batch(dict[str, Any]):
                 break
             names.append(name)
             del fields[name]
+        fields = {name: piped(value) for name, value in fields.items()}
         planes = to_send(self._planes) if names and self._planes is not None else None
         return _rebuild, (names, planes, fields, vars(self) | {"_planes": None})
 
@@ -223,9 +230,14 @@ class Batch(dict[str, Any]):
             sequence_index: 0 if the character is in the row's first text, and 1 if in its second.
 
         Raises:
-            ValueError: The batch is not aligned. Make it with `return_offsets_mapping=True`.
+            ValueError: The batch is packed, or is not aligned by `return_offsets_mapping=True`.
             IndexError: There is no such row.
         """
+        if self._bounds is not None:
+            raise ValueError(
+                "a packed batch's one row holds many texts, so char_to_token cannot tell whose "
+                "character is meant; use offset_mapping and cu_seq_lens_q"
+            )
         row, char = (0, row_or_char) if char is None else (row_or_char, char)
         offsets, _, sequence_ids = self._aligned()
         starts, ends = offsets[row].T
@@ -251,7 +263,7 @@ class Batch(dict[str, Any]):
 
     def __repr__(self) -> str:
         def describe(value: Any) -> str:
-            if isinstance(value, torch.Tensor):
+            if isinstance(value, torch.Tensor | np.ndarray):
                 return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
             return type(value).__name__
 
@@ -263,8 +275,13 @@ class Batch(dict[str, Any]):
 
 
 def samples_of(batch: Batch) -> NDArray[np.int64] | None:
-    """Returns the sample that each window came from, on the CPU, or None if there are none."""
+    """Returns the sample that each row came from, on the CPU, or None if each sample is one row."""
     return batch._samples
+
+
+def bounds_of(batch: Batch) -> NDArray[np.int64] | None:
+    """Returns where a packed batch's rows start and end, on the CPU, or None if it is padded."""
+    return batch._bounds
 
 
 def set_maker(batch: Batch, key: int) -> None:

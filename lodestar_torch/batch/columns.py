@@ -5,8 +5,9 @@ A column says which value stands over each part of a row:
     row            [CLS]        hello       [SEP]        world        [SEP]        [PAD]
     its part       template[0]  first_text  template[1]  second_text  template[2]  padding
 
-To add an output, add it to `output_columns`, and add the keyword `return_<name>` to `Keywords`.
-Every device and interface then fills it.
+To add an output, add it to `output_columns`. Then add the keyword `return_<name>` to `Keywords`,
+with an entry at the same place in its docstring. A default of None leaves the choice to the
+checkpoint. Every device and interface then fills the column, and `out` takes it by its name.
 """
 
 from collections.abc import Sequence
@@ -14,9 +15,11 @@ from typing import NamedTuple
 
 from ..checkpoint.template import Frame
 
-# A value of zero or more stands as it is. These three have a meaning instead.
+IGNORED_LABEL = -100  # Torch's cross-entropy skips positions with this label.
+
+# In a column, a value of zero or more stands as it is. These three have a meaning instead.
 ABSENT = -1  # This is the word id and the sequence id of padding and of template tokens.
-POSITION = -2  # As `first_text`, it numbers all of a row's tokens from 0, the template's included.
+POSITION = -2  # Each token has its place in the row. Only `positions` uses this.
 PER_TOKEN = -3  # Over a text, each token brings its own value. `PER_TOKEN - n` adds n to it.
 
 PADDING, FIRST_TEXT, SECOND_TEXT, TEMPLATE = range(4)  # These index a column's `cells`.
@@ -34,6 +37,11 @@ class Column(NamedTuple):
     def cells(self) -> tuple[int, ...]:
         """The values in the flat form that the kernels read."""
         return self.padding, self.first_text, self.second_text, *self.template
+
+
+def positions(frame: Frame) -> Column:
+    """Returns the column that numbers each row's tokens from 0, and has 0 over padding."""
+    return Column(0, POSITION, POSITION, [POSITION] * len(frame.slots))
 
 
 def output_columns(frame: Frame, padding_id: int) -> dict[str, Column]:

@@ -8,6 +8,8 @@ import torch
 
 from ..models.base import Side
 
+MAX_POSITIONS = 1 << 28
+
 Padding = bool | Literal["longest", "max_length", "do_not_pad"]
 Truncation = bool | Literal["longest_first", "only_first", "only_second", "do_not_truncate"] | None
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -28,6 +30,12 @@ class Keywords(TypedDict, total=False):
         pad_to_multiple_of: Round the width up to a multiple of this, even past `max_length`.
         padding_side: Pad on the "right" or the "left". The default is the checkpoint's.
         truncation_side: Cut on the "right" or the "left". The default is the checkpoint's.
+        packed: Lay the rows end to end in one, without padding, as transformers'
+            `DataCollatorWithFlattening` does. `position_ids`, `cu_seq_lens_q`, `cu_seq_lens_k`,
+            `max_length_q` and `max_length_k` take the place of `attention_mask`, and `labels` are
+            those of a causal model. Only some models keep such rows apart; see docs/training.md.
+        position_ids_start: Each packed row's first position. The default is that of the
+            checkpoint's model: 0, or one past the padding id for RoBERTa and its like.
         add_special_tokens: Add the template's tokens, such as `[CLS]` and `[SEP]`.
         is_split_into_words: Each text is a list of words, which `Batch.word_ids` then numbers.
         return_offsets_mapping: Add `offset_mapping`, each token's start and end in its text,
@@ -39,9 +47,11 @@ class Keywords(TypedDict, total=False):
             and add `overflow_to_sample_mapping`, which gives the input that each row is from.
         return_token_type_ids: Add `token_type_ids`. By default the checkpoint decides.
         return_attention_mask: Add `attention_mask`. By default the checkpoint decides.
-        return_tensors: Only "pt" is accepted. For lists, see `encode_to_ids`.
-        dtype: `torch.int64` or `torch.int32`.
-        max_positions: Refuse a batch whose rows times width is more than this.
+        return_tensors: "pt" gives torch tensors, and "np" gives NumPy arrays, as ONNX Runtime
+            takes. For lists, see `encode_to_ids`.
+        dtype: `torch.int64` or `torch.int32`, also for NumPy arrays.
+        max_positions: Refuse a batch whose rows times width, or whose packed tokens, are more
+            than this.
     """
 
     padding: Annotated[Padding, True]
@@ -51,6 +61,8 @@ class Keywords(TypedDict, total=False):
     pad_to_multiple_of: Annotated[int | None, None]
     padding_side: Annotated[Side | None, None]
     truncation_side: Annotated[Side | None, None]
+    packed: Annotated[bool, False]
+    position_ids_start: Annotated[int | None, None]
     add_special_tokens: Annotated[bool, True]
     is_split_into_words: Annotated[bool, False]
     return_offsets_mapping: Annotated[bool, False]
@@ -58,9 +70,9 @@ class Keywords(TypedDict, total=False):
     return_overflowing_tokens: Annotated[bool, False]
     return_token_type_ids: Annotated[bool | None, None]
     return_attention_mask: Annotated[bool | None, None]
-    return_tensors: Annotated[Literal["pt"], "pt"]
+    return_tensors: Annotated[Literal["pt", "np"], "pt"]
     dtype: Annotated[torch.dtype, torch.int64]
-    max_positions: Annotated[int, 1 << 28]
+    max_positions: Annotated[int, MAX_POSITIONS]
 
 
 _PARAMETERS = [

@@ -1,7 +1,7 @@
 """Settles one call's keywords against the model's own settings."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from ..models.base import IS_LEFT, Encoder, RowSettings
 from ..text.arguments import chosen, whole_number
 from ..text.inputs import Shape
 from ..text.read import NO_LIMIT
-from .columns import SECOND_TEXT, inner_columns, output_columns
-from .keywords import Keywords, with_defaults
+from .columns import SECOND_TEXT, inner_columns, output_columns, positions
+from .keywords import with_defaults
 from .layout import LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND, Layout
 from .plan import STRIDE_TOO_LARGE, TOO_SHORT, Plan
 
@@ -45,17 +45,20 @@ class Request:
     def __init__(
         self,
         settings: RowSettings,
-        keywords: Keywords,
+        given: Mapping[str, Any],
         shape: Shape,
+        needs_words: bool,
         tokens_per_char: int,
         id_count: int,
     ) -> None:
-        if getattr(keywords["return_tensors"], "value", keywords["return_tensors"]) != "pt":
-            raise ValueError(
-                f"return_tensors={keywords['return_tensors']!r} is not offered: "
-                "the call returns torch "
-                "tensors. For lists, use encode_to_ids() or as_transformers()"
-            )
+        keywords = with_defaults(given)
+        self.gives_tensors = _gives_tensors(keywords["return_tensors"])
+        self.packed = bool(keywords["packed"])
+        _check_packing(given, self.packed)
+        start = keywords["position_ids_start"]
+        self.first_position = whole_number(
+            "position_ids_start", settings.first_position if start is None else start, 0
+        )
         texts_per_row, is_split = shape
         self.keywords, self.model_max_length = keywords, settings.model_max_length
         self.dtype, self.numpy_dtype = (
@@ -64,11 +67,13 @@ class Request:
         )
         self.max_positions = whole_number("max_positions", keywords["max_positions"], 0)
         self.overflow = bool(keywords["return_overflowing_tokens"])
-        self.aligned = bool(keywords["return_offsets_mapping"] or keywords["is_split_into_words"])
+        self.aligned = bool(
+            needs_words or keywords["return_offsets_mapping"] or keywords["is_split_into_words"]
+        )
         frame = settings.template.pair if texts_per_row == 2 else settings.template.single
         frame = frame if keywords["add_special_tokens"] else frame.bare()
 
-        padding = chosen("padding", keywords["padding"], _PADDINGS)
+        padding = None if self.packed else chosen("padding", keywords["padding"], _PADDINGS)
         truncation = (
             keywords["max_length"] is not None
             if keywords["truncation"] is None
@@ -114,13 +119,18 @@ class Request:
             if (wanted := keywords.get(f"return_{name}"))
             or (wanted is None and name in ("input_ids", *settings.input_names))
         }
+        if self.packed:
+            outputs.pop("attention_mask", None)
+            outputs["position_ids"] = positions(frame)
         self.names = list(outputs)
         inner = inner_columns(frame, id_count, texts_per_row)
         self.columns = tuple(column.cells for column in (*outputs.values(), *inner))
         last = self.columns[len(outputs) - 1]
+        # The last column, such as the type ids of single texts, may be 0 throughout.
         self.ends_in_zeros = texts_per_row == 1 and not any(
             last[:SECOND_TEXT] + last[SECOND_TEXT + 1 :]
         )
+        padding_side = keywords["padding_side"] or settings.padding_side
         self.layout = Layout(
             texts_per_row=texts_per_row,
             is_split=is_split,
@@ -133,9 +143,7 @@ class Request:
             overflow=self.overflow,
             stride=stride,
             most_positions=self.max_positions,
-            pad_left=chosen(
-                "padding_side", keywords["padding_side"] or settings.padding_side, IS_LEFT
-            ),
+            pad_left=chosen("padding_side", padding_side, IS_LEFT) and not self.packed,
             before=len(frame.before),
             between=len(frame.between),
             after=len(frame.after),
@@ -176,15 +184,42 @@ class Request:
         )
 
 
+def _gives_tensors(kind: Any) -> bool:
+    if (kind := getattr(kind, "value", kind)) not in ("pt", "np"):
+        raise ValueError(
+            f"return_tensors={kind!r} is not offered: the call returns torch tensors, or NumPy "
+            "arrays with 'np'. For lists, use encode_to_ids() or as_transformers()"
+        )
+    return kind == "pt"
+
+
+def _check_packing(given: Mapping[str, Any], packed: bool) -> None:
+    """Refuses a keyword that would do nothing, because the batch is packed or because it is not."""
+    if not packed:
+        if given.get("position_ids_start") is not None:
+            raise ValueError("position_ids_start needs packed=True; only that gives position_ids")
+        return
+    padding = chosen("padding", given.get("padding", False), _PADDINGS)
+    for name in ("padding", "pad_to_multiple_of", "padding_side", "return_attention_mask"):
+        if padding if name == "padding" else given.get(name):
+            raise ValueError(
+                f"{name}={given[name]!r} cannot go with packed=True, since a packed batch has no "
+                "padding; leave it out"
+            )
+
+
 def request_maker(settings: RowSettings, encoder: Encoder) -> Callable[..., Request]:
-    """Returns a cached function from a shape and any of the call's keywords to a request."""
+    """Returns a cached function from a shape and any of the call's keywords to a request.
+
+    A true second argument aligns the tokens to their words, even if no keyword asks for that.
+    """
 
     # The cache is in a reference cycle, so it must not keep the encoder and its memo alive.
     sizes = encoder.most_tokens_per_char, encoder.id_count
 
     @functools.lru_cache(_KEPT_REQUESTS)
-    def request(shape: Shape, /, **keywords: Any) -> Request:
-        made = Request(settings, with_defaults(keywords), shape, *sizes)
+    def request(shape: Shape, needs_words: bool = False, /, **keywords: Any) -> Request:
+        made = Request(settings, keywords, shape, needs_words, *sizes)
         if any(map(torch.is_tensor, keywords.values())):
             made.forget = request.cache_clear
         return made

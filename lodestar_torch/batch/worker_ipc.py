@@ -32,3 +32,23 @@ def received(sent: Any) -> torch.Tensor:
     if isinstance(sent, tuple):
         sent = np.array(*sent)
     return torch.from_numpy(sent) if isinstance(sent, np.ndarray) else sent
+
+
+class _Piped:
+    """Pickles a tensor in the form of `to_send`, and unpickles as that tensor."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _only_plane, (to_send(self._tensor[None]),)
+
+
+def _only_plane(sent: Any) -> torch.Tensor:
+    return received(sent)[0].data
+
+
+def piped(value: Any) -> Any:
+    """Returns what to pickle for one of a batch's other values, such as its labels."""
+    is_plain = type(value) is torch.Tensor and value.layout == torch.strided and value.dim()
+    return _Piped(value) if is_plain and value.dtype in (torch.int32, torch.int64) else value

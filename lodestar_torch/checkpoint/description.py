@@ -12,6 +12,7 @@ from typing import Any
 from ..text.added import AddedToken
 from .classes import BERT, GENERIC, class_of
 from .folder import CONFIG_FILE, Folder
+from .positions import FIRST_POSITION_KEY, first_position
 from .processors import read_template
 from .template import Frame, Slot, Template
 from .tokens import (
@@ -49,7 +50,7 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 }
 # A save writes these settings anew, or they only say where the files once lay.
 _NOT_CARRIED = {
-    *(*ROLES, EXTRAS, OLD_EXTRAS, CUSTOM_ROLES, LISTED, PADDING_ID_KEY),
+    *(*ROLES, EXTRAS, OLD_EXTRAS, CUSTOM_ROLES, LISTED, PADDING_ID_KEY, FIRST_POSITION_KEY),
     *("tokenizer_class", "model_input_names", "model_max_length", "max_len"),
     *("padding_side", "truncation_side", "clean_up_tokenization_spaces", "split_special_tokens"),
     *("name_or_path", "is_local", "local_files_only", "_commit_hash"),
@@ -103,7 +104,7 @@ class Checkpoint:
     def __init__(self, folder: Folder, kind: str, given: Mapping[str, Any] | None = None) -> None:
         self.folder, self.model = folder, _model_section(folder, kind)
         config, model_config = folder.json(CONFIG_FILE), folder.json("config.json")
-        self._model_type = model_config.get("model_type")
+        self._model_config, self._model_type = model_config, model_config.get("model_type")
         self.tokenizer_class = class_of(folder, config, model_config)
         if self.tokenizer_class.model not in (None, kind):
             folder.refuse("tokenizer class", self.tokenizer_class.name, f" with a {kind} model")
@@ -142,6 +143,11 @@ class Checkpoint:
         if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
             raise TypeError(f"model_input_names is {names!r}")
         return tuple(names)
+
+    def first_position(self, padding_id: int) -> int:
+        """Returns the number that the model gives to a row's first position."""
+        class_name = self.tokenizer_class.name
+        return first_position(self._model_config, self.settings, class_name, padding_id)
 
     def side(self, what: str) -> Any:
         """Returns the side of "padding" or of "truncation"."""

@@ -1,6 +1,5 @@
 """The tokenizer as a DataLoader's collate function."""
 
-import functools
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,26 +12,28 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from ..batch.batch import Alignment, Batch, map_tensors, samples_of, set_maker
+from ..batch.batch import Alignment, Batch, bounds_of, map_tensors, samples_of, set_maker
+from ..batch.columns import IGNORED_LABEL
 from ..batch.forks import safe_after_fork
 from ..batch.keywords import frozen
 from ..batch.request import Request
 from ..batch.worker_ipc import received, to_send
 from ..runtime import output
 from ..runtime.devices import Device, in_loader_worker, upload
+from ..runtime.masking import Masker
+from ..runtime.packed import finish_for
 from ..runtime.route import ON_CPU
+from ..runtime.scratch import CallScratch
+from ..text.arguments import whole_number
 from ..text.inputs import PAIRS, SINGLES, Inputs, gather
 from ..text.words_buffer import WordsBuffer
 from ..tokenizer import Tokenizer
+from .mask_keys import SeededKeys, key_from_torch
 from .samples import SampleKeys, read_samples
-
-IGNORED_LABEL = -100  # Torch's cross-entropy skips positions with this label.
-
-_in_one_storage = functools.partial(output.padded, one_storage=True)
 
 
 @dataclass(frozen=True)
-class PackedBatch:
+class SplitBatch:
     """What a worker sends in split mode: words that `Collator.finish` has yet to match."""
 
     words: WordsBuffer
@@ -65,14 +66,21 @@ class Collator:
         text_key, text_pair_key, label_key: The names of those fields. The label becomes `labels`,
             and other fields are collated as torch would.
         label_all_pieces: Give a word's label to each of its pieces, not only to the first.
+        mlm_probability: Make batches for a masked language model, choosing each token of text
+            with this probability, such as 0.15. The chosen ids become `labels`. In `input_ids`, 80%
+            of them become the masking token, 10% a random token, and 10% stay.
+        whole_word_mask: Choose words instead of tokens, so that a word's pieces go together.
+        seed: Make the masks the same in every run. They still differ between batches, workers and
+            epochs. By default they follow torch's own generator.
         split: Have workers only normalize and split. Pass what the loader yields to `finish`.
         device: Where batches go outside a worker. The default is the CPU, so that they can be
             pinned, but `finish` defaults to the tokenizer's device.
-        **keywords: Any other keywords of the tokenizer's call except `out`, such as `max_length`.
+        **keywords: Any other keywords of the tokenizer's call except `out`, such as `max_length`
+            or `packed`. The samples' labels, or the masks', replace those of a packed batch.
 
     Raises:
         TypeError: The tokenizer is not one of this package's, or a keyword is unknown.
-        ValueError: A keyword's value is not allowed.
+        ValueError: A keyword's value is not allowed, or there is no token to mask with.
 
     >>> from torch.utils.data import DataLoader
     >>> data = [{"text": "A fine film", "label": 1}, {"text": "Dull", "label": 0}]
@@ -89,6 +97,9 @@ class Collator:
         text_pair_key: str | None = None,
         label_key: str = "label",
         label_all_pieces: bool = False,
+        mlm_probability: float | None = None,
+        whole_word_mask: bool = False,
+        seed: int | None = None,
         split: bool = False,
         device: Device = None,
         **keywords: Any,
@@ -103,6 +114,17 @@ class Collator:
         self._keys = SampleKeys(text_key, text_pair_key, label_key)
         self._label_all_pieces, self._split, self._device = label_all_pieces, split, device
         self._packs = split and tokenizer.pipeline.packs_words
+        self._masker, self._whole_words = None, bool(whole_word_mask)
+        if mlm_probability is not None:
+            self._masker = Masker(tokenizer.pipeline.table, mlm_probability, whole_word_mask)
+        elif whole_word_mask or seed is not None:
+            name = "whole_word_mask" if whole_word_mask else "seed"
+            raise ValueError(
+                f"{name} is for masked batches; also pass mlm_probability, such as 0.15"
+            )
+        self._next_key = (
+            key_from_torch if seed is None else SeededKeys(whole_number("seed", seed, 0))
+        )
         self._load_kernels()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -112,7 +134,9 @@ class Collator:
     def _load_kernels(self) -> None:
         """Checks the keywords, and loads the kernels now so that no worker compiles any."""
         pipeline, inputs = self.tokenizer.pipeline, gather([[""]], None, True)
-        pipeline.request(SINGLES if self._keys.text_pair is None else PAIRS, **self._keywords)
+        shape = SINGLES if self._keys.text_pair is None else PAIRS
+        if not pipeline.request(shape, **self._keywords).gives_tensors:
+            raise ValueError("Collator makes torch tensors, so it cannot take return_tensors='np'")
         request = pipeline.request(
             inputs.shape, is_split_into_words=True, return_overflowing_tokens=True
         )
@@ -120,6 +144,7 @@ class Collator:
             pipeline.pack_words(inputs, request)
         else:
             pipeline.run(inputs, request, ON_CPU, output.padded)
+            pipeline.run(inputs, request, ON_CPU, output.row_bounds)
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         """Tokenizes one batch of samples, and collates their other fields.
@@ -139,6 +164,10 @@ class Collator:
         must_be_words = self._keywords.get("is_split_into_words", False)
         inputs, columns = read_samples(samples, self._keys, must_be_words)
         fields, word_labels = {}, None
+        if self._masker and "labels" in columns:
+            raise ValueError(
+                "the samples have labels, but mlm_probability makes its own; remove that field"
+            )
         if inputs.word_bounds is not None and any(map(_is_sequence, columns.get("labels", ()))):
             word_counts = np.diff(inputs.word_bounds)[:: inputs.shape.texts_per_row]
             word_labels = _flat_word_labels(columns.pop("labels"), word_counts.tolist())
@@ -149,15 +178,13 @@ class Collator:
         pipeline, request = self.tokenizer.pipeline, self._request_for(inputs)
         if self._packs:
             words = pipeline.pack_words(inputs, request)
-            return PackedBatch(words, inputs.without_strings(), fields, word_labels, self._maker)
-        if in_loader_worker():
-            batch = pipeline.run(inputs, request, ON_CPU, _in_one_storage)
-        else:
-            route = ON_CPU if self._device is None or self._split else pipeline.route(self._device)
-            batch = pipeline.run(inputs, request, route, output.padded)
+            return SplitBatch(words, inputs.without_strings(), fields, word_labels, self._maker)
+        stays_on_cpu = self._device is None or self._split or in_loader_worker()
+        route = ON_CPU if stays_on_cpu else pipeline.route(self._device)
+        batch = pipeline.run(inputs, request, route, self._batch)
         return self._with_fields(batch, fields, word_labels)
 
-    def finish(self, packed: PackedBatch | Batch) -> Batch:
+    def finish(self, packed: SplitBatch | Batch) -> Batch:
         """Matches and pads, in the main process, what a loader with `split=True` yields.
 
         Args:
@@ -183,16 +210,24 @@ class Collator:
                 "this batch was packed for another tokenizer; finish it with its own Collator"
             )
         request = self._request_for(packed.inputs)
-        batch = pipeline.run_packed(packed.words, packed.inputs, request, route, output.padded)
+        batch = pipeline.run_packed(packed.words, packed.inputs, request, route, self._batch)
         return self._with_fields(batch, packed.fields, packed.word_labels)
 
     def _request_for(self, inputs: Inputs) -> Request:
         keywords = self._keywords
         if inputs.word_bounds is not None:
             keywords = keywords | {"is_split_into_words": True}
-        return self.tokenizer.pipeline.request(inputs.shape, **keywords)
+        return self.tokenizer.pipeline.request(inputs.shape, self._whole_words, **keywords)
+
+    def _batch(self, scratch: CallScratch) -> Batch:
+        batch = finish_for(scratch.request)(scratch, in_loader_worker())
+        return self._masker.mask(batch, scratch, self._next_key()) if self._masker else batch
 
     def _with_fields(self, batch: Batch, fields: dict[str, Any], word_labels: Any) -> Batch:
+        if self._maker and self._maker != self.tokenizer.pipeline.key:
+            set_maker(batch, self._maker)
+        if not fields and word_labels is None:
+            return batch
         device, samples = batch["input_ids"].device, samples_of(batch)
         if samples is not None:
             with safe_after_fork():
@@ -200,28 +235,32 @@ class Collator:
         if word_labels is not None:
             fields = {**fields, "labels": self._piece_labels(batch, word_labels, samples)}
         for name, value in fields.items():
-            if name in batch:
+            if name in batch and name != "labels":
                 raise ValueError(
                     f"the samples have a field {name!r}, which the tokenizer also makes; remove it"
                 )
             batch[name] = map_tensors(lambda tensor: upload(tensor, device), value)
-        if self._maker and self._maker != self.tokenizer.pipeline.key:
-            set_maker(batch, self._maker)
         return batch
 
     def _piece_labels(
         self, batch: Batch, word_labels: Any, samples: NDArray[np.int64] | None
     ) -> torch.Tensor:
-        (labels, firsts), (_, word_ids, sequence_ids) = (
-            word_labels,
-            cast(Alignment, batch.alignment),
-        )
-        labelled = sequence_ids == 0
-        if not self._label_all_pieces:
-            labelled[:, 1:] &= word_ids[:, 1:] != word_ids[:, :-1]
+        labels, firsts = word_labels
+        _, word_ids, sequence_ids = cast(Alignment, batch.alignment)
         firsts = firsts if samples is None else firsts[samples]
+        bounds = bounds_of(batch)
+        firsts = firsts[:, None] if bounds is None else firsts.repeat(np.diff(bounds))
+        # Each token of a first text has its word's place among the labels, and the others have -1.
+        places = np.where(sequence_ids == 0, firsts + word_ids, -1)
+        labelled = places >= 0
+        if not self._label_all_pieces:
+            starts_word = np.ones_like(labelled)
+            starts_word[:, 1:] = places[:, 1:] != places[:, :-1]
+            if bounds is not None:  # A word may go on in the next window.
+                starts_word[0, bounds[:-1]] = True
+            labelled &= starts_word
         aligned = np.full(word_ids.shape, IGNORED_LABEL, labels.dtype)
-        aligned[labelled] = labels[(firsts[:, None] + word_ids)[labelled]]
+        aligned[labelled] = labels[places[labelled]]
         return torch.from_numpy(aligned)
 
 

@@ -13,6 +13,7 @@ from ..checkpoint.classes import CLASSES, GENERIC
 from ..checkpoint.description import carried_settings
 from ..checkpoint.files import LoadLimits
 from ..checkpoint.folder import CONFIG_FILE, Folder
+from ..checkpoint.positions import FIRST_POSITION_KEY, first_position
 from ..checkpoint.tokens import LISTED, ROLES
 from ..models.base import AnyModel, Spec
 from ..models.bpe.files import TIDY_KEY
@@ -84,6 +85,9 @@ def folder_of(live: TokenizersBackend) -> LiveFolder:
         "split_special_tokens": live.split_special_tokens,
         LISTED: {},
     }
+    config[FIRST_POSITION_KEY] = first_position(
+        {}, live.init_kwargs, type(live).__name__, live.pad_token_id or 0
+    )
     if CLASSES.get(type(live).__name__, GENERIC).has_own_steps:
         config[STEPS_KEY] = True
     folder = LiveFolder(name, pipeline, config)

@@ -13,11 +13,15 @@ import torch
 from numpy.typing import NDArray
 
 from ..batch.batch import Batch, samples_of
-from ..batch.keywords import frozen
+from ..batch.keywords import MAX_POSITIONS, frozen
+from ..batch.request import Request
 from ..runtime import output
 from ..runtime.devices import Device
+from ..runtime.packed import check_size, finish_for
 from ..runtime.pipeline import Finish, Pipeline, Result
+from ..runtime.regroup import PlannedRows
 from ..runtime.route import ON_CPU, Route
+from ..runtime.scratch import CallScratch
 from ..text.arguments import whole_number
 from ..text.arrow import arrow_column
 from ..text.inputs import PAIRS, SINGLES, ArrowRows, arrow_rows, check_collection, gather
@@ -28,6 +32,7 @@ GROUPED_BATCHES = 64  # Texts are sorted by length this many full batches at a t
 # This yields each batch with the number of texts in it.
 Counted = Generator[tuple[Batch, int], None, None]
 Rows = list[Any] | ArrowRows
+Indices = NDArray[np.int64]
 
 _END = object()
 # A batch of up to this many positions takes about as long to make as to pass between threads.
@@ -46,15 +51,14 @@ def stream(
     given: dict[str, Any],
 ) -> Generator[Batch, None, None]:
     """Implements `Tokenizer.stream`. This is not a generator, so bad arguments fail at once."""
-    keywords, route = frozen(given), pipeline.route(device)
+    keywords = frozen(given)
     request = pipeline.request(SINGLES if text_pair is None else PAIRS, **keywords)
+    route = pipeline.route(device) if request.gives_tensors else pipeline.route_to_arrays(device)
     batch_size = whole_number("batch_size", batch_size, 1)
     if max_tokens is not None:
         max_tokens = min(whole_number("max_tokens", max_tokens, 1), request.max_positions)
-        if request.overflow:
-            raise ValueError(
-                "max_tokens groups whole rows, so it cannot go with return_overflowing_tokens"
-            )
+        # A whole group is planned at once, so a small limit on each batch must not apply to it.
+        keywords["max_positions"] = max(request.max_positions, MAX_POSITIONS)
     rows = _rows(texts, "texts")
     total = _length(rows)
     if text_pair is not None:
@@ -76,7 +80,7 @@ def stream(
         )
         prefetch = not is_quick and (bool(in_place) or all(map(_is_in_memory, (texts, text_pair))))
     batcher = _Batcher(
-        pipeline, keywords, route, batch_size, max_tokens, paired=text_pair is not None
+        pipeline, keywords, request, route, batch_size, max_tokens, paired=text_pair is not None
     )
     source = in_place or iter(rows)
     batches = _made_ahead(batcher, source) if prefetch else batcher.batches(source)
@@ -132,14 +136,30 @@ def _chunks(rows: Iterator[Any] | ArrowRows, size: int) -> Iterator[Rows]:
         yield chunk
 
 
-def _picked(rows: Rows, chosen: NDArray[np.int64]) -> Rows:
-    return rows[chosen] if isinstance(rows, ArrowRows) else [rows[i] for i in chosen.tolist()]
+def _by_length(widths: Indices, most_rows: int, max_tokens: int) -> Iterator[Indices]:
+    """Yields each padded batch's rows, longest first, so that too large a budget fails at once."""
+    order, done = np.argsort(-widths, kind="stable"), 0
+    while done < len(order):
+        count = min(most_rows, max(max_tokens // max(widths[order[done]], 1), 1))
+        yield order[done : done + count]
+        done += count
+
+
+def _in_order(lengths: Indices, most_rows: int, max_tokens: int) -> Iterator[Indices]:
+    """Yields each packed batch's rows. With no padding to save, they keep their order."""
+    ends, done = lengths.cumsum(), 0
+    while done < len(ends):
+        fitting = ends.searchsorted(ends[done] - lengths[done] + max_tokens, "right") - done
+        count = min(most_rows, max(int(fitting), 1))
+        yield np.arange(done, done + count)
+        done += count
 
 
 @dataclass(frozen=True)
 class _Batcher:
     pipeline: Pipeline
     keywords: dict[str, Any]
+    request: Request  # This has the caller's settings, for all that the rows' shape leaves alone.
     route: Route
     batch_size: int
     max_tokens: int | None
@@ -166,22 +186,19 @@ class _Batcher:
     def _batches_of(self, rows: Rows, first: int) -> Iterable[tuple[Batch, int]]:
         """Returns the batches of some rows. A bad row raises here, before any batch is taken."""
         if self.max_tokens is None:
-            return [(self._batch(rows, first, np.arange(first, first + len(rows))), len(rows))]
-        return (
-            (self._batch(_picked(rows, group), first, first + group), len(group))
-            for group in self._groups(self._widths(rows, first), self.max_tokens)
-        )
+            return [(self._run(rows, first, self.route, self._batch), len(rows))]
+        return self._grouped(self._run(rows, first, self.route, self._planned), self.max_tokens)
 
     def _first_bad_row(self, rows: Rows, first: int) -> tuple[int, Exception | None]:
         """Finds the first row that cannot join those before it, and its error, or else None."""
         errors: dict[int, Exception] = {}
+        check: Finish[Any] = check_size if self.request.packed else output.width_of
 
         def fails_at(row: int) -> bool:
             try:
-                if self.max_tokens is None:
-                    self._run(rows[: row + 1], first, self.keywords, ON_CPU, output.width_of)
-                else:
-                    self._widths(rows[: row + 1], first)
+                self._run(
+                    rows[: row + 1], first, ON_CPU, self._planned if self.max_tokens else check
+                )
             except Exception as error:
                 errors[row] = error
             return row in errors
@@ -189,54 +206,46 @@ class _Batcher:
         row = bisect.bisect_left(range(len(rows)), True, key=fails_at)
         return row, errors.get(row)
 
-    def _run(
-        self,
-        rows: Rows,
-        first: int,
-        keywords: dict[str, Any],
-        route: Route,
-        finish: Finish[Result],
-    ) -> Result:
+    def _run(self, rows: Rows, first: int, route: Route, finish: Finish[Result]) -> Result:
         if isinstance(rows, ArrowRows):
             inputs = rows.inputs()
         else:
             texts, text_pair = zip(*rows, strict=True) if self.paired else (rows, None)
-            is_split = keywords.get("is_split_into_words", False)
+            is_split = self.keywords.get("is_split_into_words", False)
             if is_split and isinstance(texts[0], str):
                 raise TypeError(f"row {first} of texts must be a list of words, but is a str")
             inputs = gather(texts, text_pair, is_split)
         inputs.first_row = first
-        request = self.pipeline.request(inputs.shape, **keywords)
+        request = self.pipeline.request(inputs.shape, **self.keywords)
         return self.pipeline.run(inputs, request, route, finish)
 
-    def _widths(self, rows: Rows, first: int) -> NDArray[np.int64]:
+    def _widths(self, planned: PlannedRows) -> Indices:
         """Returns the width that a batch would have for each row alone."""
-        unlimited = self.keywords | {"max_positions": 1 << 62}
-        counts = self._run(rows, first, unlimited, ON_CPU, output.counts)
-        request = self.pipeline.request(PAIRS if self.paired else SINGLES, **self.keywords)
-        widths = np.maximum(counts, request.least_width)
-        widths += -widths % request.multiple
-        if widths[row := int(widths.argmax())] > request.max_positions:
-            raise request.too_many_positions(1, widths[row], first + row)
-        return widths
+        widths = np.maximum(planned.lengths, self.request.least_width)
+        return widths + -widths % self.request.multiple
 
-    def _groups(self, widths: NDArray[np.int64], max_tokens: int) -> Iterator[NDArray[np.int64]]:
-        """Yields each batch's rows, longest first, so that too large a budget fails at once."""
-        order, done = np.argsort(-widths, kind="stable"), 0
-        while done < len(order):
-            count = min(self.batch_size, max(max_tokens // max(widths[order[done]], 1), 1))
-            yield order[done : done + count]
-            done += count
+    def _planned(self, scratch: CallScratch) -> PlannedRows:
+        """Keeps a group's rows, and refuses one that is too long for any batch."""
+        widths = self._widths(planned := PlannedRows(scratch))
+        if widths[row := int(widths.argmax())] > self.request.max_positions:
+            sample = scratch.first_row + planned.samples[row]
+            raise self.request.too_many_positions(1, widths[row], sample)
+        return planned
 
-    def _batch(self, rows: Rows, first: int, indices: NDArray[np.int64]) -> Batch:
+    def _grouped(self, planned: PlannedRows, max_tokens: int) -> Counted:
+        group = _in_order if self.request.packed else _by_length
+        starts_text = np.diff(planned.samples, prepend=-1) > 0  # A text may have several windows.
+        for rows in group(self._widths(planned), self.batch_size, max_tokens):
+            yield self._batch(planned.choose(rows)), int(starts_text[rows].sum())
+
+    def _batch(self, scratch: CallScratch) -> Batch:
         if torch.is_inference_mode_enabled():  # Give ordinary tensors, as a prefetch thread does.
             with torch.inference_mode(False):
-                return self._batch(rows, first, indices)
-        batch = self._run(rows, first, self.keywords, self.route, output.padded)
-        samples = samples_of(batch)
-        batch.__dict__["indices"] = torch.from_numpy(
-            indices if samples is None else indices[samples]
-        )
+                return self._batch(scratch)
+        batch = finish_for(scratch.request)(scratch)
+        if (samples := samples_of(batch)) is None:
+            samples = output.row_samples(scratch)
+        batch.__dict__["indices"] = output.as_returned(scratch.first_row + samples, scratch.request)
         return batch
 
 
@@ -261,7 +270,7 @@ def _made_ahead(batcher: _Batcher, rows: Iterator[Any] | ArrowRows) -> Counted:
             if filled is not None:  # The caller may use another CUDA stream than the thread.
                 current = torch.cuda.current_stream(device)
                 current.wait_event(filled)
-                for tensor in batch.values():
+                for tensor in filter(torch.is_tensor, batch.values()):
                     tensor.record_stream(current)
             yield batch, count
 

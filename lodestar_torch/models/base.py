@@ -84,10 +84,12 @@ class RowSettings:
     input_names: tuple[str, ...] = ("input_ids", "token_type_ids", "attention_mask")
     padding_side: Side = "right"
     truncation_side: Side = "right"
+    first_position: int = 0  # The model numbers a row's positions from this.
 
     def __post_init__(self) -> None:
         chosen("padding_side", self.padding_side, IS_LEFT)
         chosen("truncation_side", self.truncation_side, IS_LEFT)
+        whole_number("position_ids_start", self.first_position, 0)
         if self.model_max_length is not None:
             whole_number("model_max_length", self.model_max_length, 1)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..checkpoint.classes import CLASSES, GENERIC
 from ..checkpoint.description import PADDING_ID_KEY, Checkpoint, SpecialTokens
+from ..checkpoint.positions import FIRST_POSITION_KEY, first_position_of_class
 from ..checkpoint.processors import template_json
 from ..checkpoint.tokens import CUSTOM_ROLES, EXTRAS, LISTED, ROLES
 from .base import AnyModel, RowSettings, Spec
@@ -35,6 +36,7 @@ def read_shared(
             names,
             checkpoint.side("padding"),
             checkpoint.side("truncation"),
+            checkpoint.first_position(padding_id),
         ),
         roles=tokens.roles,
         extras=tokens.extras,
@@ -106,4 +108,6 @@ def checkpoint_json(
         "truncation_side": rows.truncation_side,
         "split_special_tokens": not spec.find_special,
     }
+    if rows.first_position != first_position_of_class(known.name, rows.padding_id):
+        config[FIRST_POSITION_KEY] = rows.first_position
     return pipeline, config

@@ -38,6 +38,8 @@ def keywords_for(out: Mapping[str, torch.Tensor], keywords: Mapping[str, Any]) -
             raise ValueError("the tensors in out share memory; give each name a tensor of its own")
     if keywords.get("return_offsets_mapping") or keywords.get("return_overflowing_tokens"):
         raise ValueError("offsets and windows cannot be written into out")
+    if keywords.get("packed") or keywords.get("return_tensors") == "np":
+        raise ValueError("out cannot go with packed=True or return_tensors='np'")
     settled = {**keywords, "padding": True, "pad_to_multiple_of": None, "dtype": dtype}
     if keywords.get("max_length") is None and keywords.get("truncation"):
         settled["max_length"] = width

@@ -1,6 +1,7 @@
 """Turns planned rows into the tensors that the caller gets. `Pipeline.run` calls these."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,14 +9,15 @@ from numpy.typing import NDArray
 
 from ..batch.batch import Alignment, Batch, Ragged
 from ..batch.fill import RAGGED
+from ..batch.request import Request
 from . import ragged_upload
 from .devices import CPU, explaining_memory, host_tensor, upload
 from .fill_chunks import IDS, OFFSETS, WORD_IDS, fill_bounds, fill_columns, fill_samples
 from .scratch import CallScratch
 
 _LAZY_POSITIONS = 1 << 22
-# A warning skips `width_of`, `padded`, `run` and `__call__` to reach the caller.
-_CALLERS_LINE = 5
+# A warning skips its own function, `width_of`, `padded`, `run` and `__call__` to reach the caller.
+_CALLERS_LINE = 6
 _INT64 = np.dtype(np.int64)
 
 
@@ -34,12 +36,16 @@ def width_of(scratch: CallScratch) -> int:
             "or use encode_ragged()"
         )
     if longest > request.usual_width:
-        message = (
-            f"a row is longer than the model's limit of {request.usual_width} tokens and was left "
-            "whole; pass max_length or truncation=True to cut it"
-        )
-        warnings.warn(message, stacklevel=_CALLERS_LINE)
+        warn_of_long_row(request)
     return width
+
+
+def warn_of_long_row(request: Request) -> None:
+    message = (
+        f"a row is longer than the model's limit of {request.usual_width} tokens and was left "
+        "whole; pass max_length or truncation=True to cut it"
+    )
+    warnings.warn(message, stacklevel=_CALLERS_LINE)
 
 
 def deliver(array: NDArray[np.signedinteger], device: torch.device) -> torch.Tensor:
@@ -49,6 +55,16 @@ def deliver(array: NDArray[np.signedinteger], device: torch.device) -> torch.Ten
         return tensor
     with explaining_memory(device):
         return upload(host_tensor(array.shape, tensor.dtype, device).copy_(tensor), device)
+
+
+def result(array: NDArray[Any], scratch: CallScratch) -> Any:
+    """Returns an array as the call's other outputs are: as it is, or as a tensor on its device."""
+    return deliver(array, scratch.device) if scratch.request.gives_tensors else array
+
+
+def as_returned(array: NDArray[Any], request: Request) -> Any:
+    """Returns an array as it is if the call gives arrays, and otherwise as a CPU tensor."""
+    return torch.from_numpy(array) if request.gives_tensors else array
 
 
 def planes_for(scratch: CallScratch, shape: tuple[int, ...], width: int) -> torch.Tensor:
@@ -115,23 +131,38 @@ def padded(scratch: CallScratch, one_storage: bool = False) -> Batch:
     With `one_storage`, CPU tensors share one block of memory, to leave a process in one piece.
     """
     request, rows, width = scratch.request, scratch.rows, width_of(scratch)
-    shape, batch, device = (len(request.names), rows, width), Batch(), scratch.device
-    if device is CPU:
-        array = _on_cpu(scratch, shape, width)
-        if one_storage:
-            batch.hold_planes(request.names, torch.from_numpy(array))
-        else:
-            for i, name in enumerate(request.names):
-                batch[name] = torch.from_numpy(array[i])
-    else:
-        batch.hold_planes(request.names, planes(scratch, shape, width))
-    if request.aligned:
-        batch.alignment = alignment = align(scratch, (rows, width), width)
-        if request.keywords["return_offsets_mapping"]:
-            batch["offset_mapping"] = deliver(alignment.offsets, device)
+    batch = filled(scratch, (len(request.names), rows, width), width, one_storage)
     if request.overflow:
-        batch._samples = samples = row_samples(scratch)
-        batch["overflow_to_sample_mapping"] = deliver(samples.astype(request.numpy_dtype), device)
+        batch._samples = row_samples(scratch)
+    return completed(batch, scratch, (rows, width), width)
+
+
+def filled(scratch: CallScratch, shape: tuple[int, ...], width: int, one_storage: bool) -> Batch:
+    """Returns a batch that holds the request's columns."""
+    request, batch = scratch.request, Batch()
+    if scratch.device is not CPU and request.gives_tensors:
+        batch.hold_planes(request.names, planes(scratch, shape, width))
+        return batch
+    array = _on_cpu(scratch, shape, width)
+    if one_storage:
+        batch.hold_planes(request.names, torch.from_numpy(array))
+    elif request.gives_tensors:
+        for i, name in enumerate(request.names):
+            batch[name] = torch.from_numpy(array[i])
+    else:
+        batch.update(zip(request.names, array, strict=True))
+    return batch
+
+
+def completed(batch: Batch, scratch: CallScratch, shape: tuple[int, ...], width: int) -> Batch:
+    """Adds what the CPU works out on every route: the alignment, and each window's sample."""
+    request = scratch.request
+    if request.aligned:
+        batch.alignment = alignment = align(scratch, shape, width)
+        if request.keywords["return_offsets_mapping"]:
+            batch["offset_mapping"] = result(alignment.offsets, scratch)
+    if request.overflow and (samples := batch._samples) is not None:
+        batch["overflow_to_sample_mapping"] = result(samples.astype(request.numpy_dtype), scratch)
     return finished(batch, scratch)
 
 

@@ -93,6 +93,12 @@ class Pipeline:
             return ON_CPU
         return choose_route(self.matcher, own, triton_failure)
 
+    def route_to_arrays(self, device: Device) -> Route:
+        """Returns the route for NumPy arrays, which uses a GPU only if Triton was chosen."""
+        if device is not None and as_device(device) is not CPU:
+            raise ValueError(f"return_tensors='np' cannot go with device='{device}'")
+        return self.route(None) if self.matcher == "triton" else ON_CPU
+
     def run(
         self,
         inputs: Inputs,

@@ -199,11 +199,14 @@ def refuse(function, build):
 model, split = sys.argv[1], sys.argv[2] == "True"
 tok = create(trained()) if model == "unigram" else small()
 windows = {"max_length": 8, "return_overflowing_tokens": True, "return_offsets_mapping": True}
-collators = [lt.Collator(tok, split=split, **keywords) for keywords in ({}, windows)]
+collators = [lt.Collator(tok, split=split, **k) for k in ({}, windows, {"packed": True})]
+masked = {"mlm_probability": 0.5, "whole_word_mask": True, "packed": True}
+masking = lt.Collator(tok, split=split, **masked) if tok.masking_token else collators[0]
 jit.cached = refuse
 for collate in collators:
     for samples in (["hello " * 99] * 3000, [("a", "b", 1)], [(["a", "b"], [1, 2])]):
         collate(samples)
+masking(["hello " * 99] * 3000)
 """
 
 

@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from support import as_lists, in_a_forked_child, random_text, small
@@ -57,6 +58,67 @@ def test_grouping_by_length(tok):
             assert i not in rows
             rows[i] = ids[mask.bool()].tolist()
     assert rows == dict(enumerate(map(tok.encode_to_ids, TEXTS * 7)))
+
+
+def rows_of(batch):
+    """Each row's place among the texts, and its values without padding."""
+    names = [name for name in ("input_ids", "token_type_ids", "offset_mapping") if name in batch]
+    if "cu_seq_lens_q" in batch:
+        places = [(0, slice(*ends)) for ends in itertools.pairwise(batch.cu_seq_lens_q.tolist())]
+    else:
+        places = list(enumerate(batch.attention_mask.bool()))
+    indices = batch.indices.tolist()
+    return [
+        (index, *(batch[name][place].tolist() for name in names))
+        for index, place in zip(indices, places, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("form", "offsets"), [({}, True), ({"padding_side": "left"}, False), ({"packed": True}, True)]
+)
+def test_grouping_windows(tiny_chunks, where, form, offsets):
+    tok = small(where)
+    texts = TEXTS[: 50 if where["matcher"] == "cpu" else 5]
+    keywords = {"max_length": 10, "stride": 1, "truncation": "only_second", **form}
+    keywords |= {"return_overflowing_tokens": True, "return_offsets_mapping": offsets}
+    [whole] = tok.stream("a b", texts, **keywords)
+    batches = list(tok.stream("a b", texts, max_tokens=31, batch_size=4, **keywords))
+    assert all(b.input_ids.numel() <= 31 and len(b.indices) <= 4 for b in batches)
+    assert {batch.matcher for batch in batches} == {where["matcher"]}
+    rows = [row for batch in batches for row in rows_of(batch)]
+    assert sorted(rows, key=lambda row: row[0]) == rows_of(whole)
+    assert len(rows) > len(texts)
+
+
+def test_a_packed_stream_budgets_real_tokens(tok, capsys):
+    texts = TEXTS * 9 + ["a " * 70]
+    batches = list(tok.stream(texts, packed=True, max_tokens=60, progress=True))
+    rows = [row[:2] for batch in batches for row in rows_of(batch)]
+    assert rows == list(enumerate(map(tok.encode_to_ids, texts)))
+    for batch, following in itertools.pairwise(batches):
+        size = batch.input_ids.numel()
+        assert size <= 60 or len(batch.indices) == 1
+        assert size + following.cu_seq_lens_q[1] > 60
+    assert "451/451" in capsys.readouterr().err
+
+
+def test_grouped_windows_name_their_texts_in_every_group(tok, capsys):
+    keywords = {"max_length": 4, "return_overflowing_tokens": True, "progress": True}
+    batches = tok.stream(["a b c"] * 70, batch_size=1, max_tokens=9, **keywords)
+    assert sorted(int(batch.indices) for batch in batches) == sorted([*range(70)] * 2)
+    assert "70/70" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("max_tokens", [None, 40])
+@pytest.mark.parametrize("packed", [False, True])
+def test_numpy_arrays(tok, max_tokens, packed):
+    keywords = {"max_tokens": max_tokens, "packed": packed, "max_length": 9}
+    streams = ([*tok.stream(TEXTS[:6], return_tensors=kind, **keywords)] for kind in ("np", "pt"))
+    for arrays, tensors in zip(*streams, strict=True):
+        assert type(arrays.input_ids) is type(arrays.indices) is np.ndarray
+        assert arrays.indices.tolist() == tensors.indices.tolist()
+        assert as_lists(arrays) == as_lists(tensors)
 
 
 def test_windows_keep_their_indices(tok):
@@ -135,6 +197,7 @@ def test_every_row_before_a_bad_one_is_delivered(tok, max_tokens, bad_row, bad, 
     [
         (["a"] * 5 + ["a " * 500, "a"], {"max_positions": 100}),
         (["a"] * 5 + ["a " * 500, "a"], {"max_positions": 100, "max_tokens": 999}),
+        (["a"] * 5 + ["a " * 500, "a"], {"max_positions": 100, "packed": True}),
         ([("a", "b")] * 5 + [None], {}),
         (
             [("a", "b")] * 5 + [("a b c d", "a " * 30)],

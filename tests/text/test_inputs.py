@@ -72,7 +72,7 @@ def test_what_is_no_collection_of_texts(tok, texts):
         ({"max_length": 4, "stride": 2}, ValueError, "below the window"),
         ({"max_length": 3, "truncation": "only_second"}, ValueError, "row 1.*too short"),
         ({"pad_to_multiple_of": 0}, ValueError, "pad_to_multiple_of"),
-        ({"return_tensors": "np"}, ValueError, "as_transformers"),
+        ({"return_tensors": "tf"}, ValueError, "as_transformers"),
         ({"dtype": torch.float32}, ValueError, "dtype"),
         ({"device": "gpu"}, ValueError, "device='gpu'"),
         ({"text_pair": ["one"]}, ValueError, "2 rows, but text_pair has 1"),

@@ -1,0 +1,57 @@
+"""Gives each masked batch a random key, which differs between workers and between epochs."""
+
+import os
+import random
+from typing import Any
+
+import torch
+
+from ..runtime.devices import CPU
+
+_KEY_BITS = 62
+_TAG_SHIFT, _TAGS = 32, 1 << 31
+
+
+def key_from_torch() -> int:
+    """Draws from torch's own generator, which a DataLoader seeds for each worker and epoch."""
+    return int(torch.randint(1 << _KEY_BITS, (), device=CPU))
+
+
+class SeededKeys:
+    """Keys that follow from a seed, a worker's number and its epoch, and from nothing else.
+
+    A DataLoader usually starts new workers for each epoch, each with a fresh copy of this object.
+    So the copies count epochs in one cell of shared memory. Persistent workers just go on drawing.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed, self._process = seed, 0
+        self._random = random.Random(seed)
+        self._epochs = torch.zeros((), dtype=torch.int64, device=CPU).share_memory_()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_process": 0}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._epochs.share_memory_()  # A worker's copy is shared already, but a pickle's is not.
+
+    def __call__(self) -> int:
+        worker = torch.utils.data.get_worker_info()
+        if worker is not None and self._process != os.getpid():
+            epoch = self._epoch(worker.seed - worker.id)
+            self._random = random.Random(f"{self._seed} {epoch} {worker.id}")
+            self._process = os.getpid()
+        return self._random.getrandbits(_KEY_BITS)
+
+    def _epoch(self, base_seed: int) -> int:
+        """Counts the epochs so far. The workers of one epoch know each other by their base seed.
+
+        The cell holds a tag from that seed, and the count. Workers that race write the same value.
+        """
+        cell, own_tag = self._epochs.numpy(), base_seed % _TAGS
+        tag, count = divmod(int(cell), 1 << _TAG_SHIFT)
+        if tag != own_tag:
+            count += 1
+            cell[()] = own_tag << _TAG_SHIFT | count
+        return count
