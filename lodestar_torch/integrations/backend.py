@@ -11,7 +11,7 @@ import io
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import tokenizers
 from tokenizers import models, normalizers
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _TEXT_PARTS = ("model", "normalizer", "pre_tokenizer", "decoder")
 _PARTS = (*_TEXT_PARTS, "post_processor")
+_TOKENS = "tokens"  # This stands for the added tokens and the number of pieces.
 _ADDS_TOKENS = ("add_tokens", "add_special_tokens")
 _TRAINS = ("train", "train_from_iterator")
 _WRITES_JSON = ("to_str", "save")
@@ -96,6 +97,13 @@ class WatchedBackend:
         self._built: Any = None
         self._seen: dict[str, Any] = {}  # Each part had these settings when `_built` was made.
 
+    @classmethod
+    def shared(cls, raw: tokenizers.Tokenizer) -> Self:
+        """Wraps a backend that its owner can still change directly, so each call compares it."""
+        backend = cls(raw)
+        backend._lent = (*_PARTS, _TOKENS)
+        return backend
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Nothing here changes with use, so `datasets` finds the same hash each time. Its pickler
         # takes a lambda, which an unwritable origin may hold, but takes seconds for a vocabulary.
@@ -161,14 +169,19 @@ class WatchedBackend:
         """Takes on another backend's content, so that references to this one stay good."""
         vars(self).update(vars(other), has_gaps=other.has_gaps)
 
+    def _look_at(self, name: str) -> Any:
+        if name == _TOKENS:
+            return self.raw.get_vocab_size(False), self.raw.get_added_tokens_decoder()
+        return _quick_settings(getattr(self.raw, name))
+
     def cached(self, build: Callable[[], Any]) -> Any:
         """Returns what `build` made of the backend, and calls it anew after any change."""
         built = self._built
         for name in self._lent:
-            if built and _quick_settings(getattr(self.raw, name)) != self._seen[name]:
+            if built and self._look_at(name) != self._seen[name]:
                 built = self._built = None
         if built is None:
             built = build()
-            self._seen = {name: _quick_settings(getattr(self.raw, name)) for name in _PARTS}
+            self._seen = {name: self._look_at(name) for name in (*_PARTS, _TOKENS)}
             self._built = built
         return built

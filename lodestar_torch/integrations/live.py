@@ -27,7 +27,10 @@ _TOKENIZING_METHODS = (
     *("decode", "_decode", "convert_tokens_to_string"),
 )
 # These keywords say how the backend was made, and the backend itself now tells the outcome.
-_SPENT_KEYWORDS = ("vocab", "merges", "auto_map", "fix_mistral_regex", "fast_tokenizer_files")
+_SPENT_KEYWORDS = (
+    *("vocab", "merges", "auto_map", "fix_mistral_regex", "fast_tokenizer_files"),
+    *("files_loaded", "device_map"),
+)
 # Each of these attributes is saved in the config, under its name without the underscore.
 _SAVED_ATTRIBUTES = (
     *("chat_template", "response_template", "chat_control_tokens", "sanitize_control_tokens"),

@@ -119,7 +119,7 @@ class TransformersTokenizer(TokenizersBackend):
 
     def __setattr__(self, key: str, value: Any) -> None:
         if key == "_tokenizer" and type(value) is tokenizers.Tokenizer:
-            value = WatchedBackend(value)
+            value = WatchedBackend.shared(value)
         super().__setattr__(key, value)
 
     def _switch_to_input_mode(self) -> None:
@@ -206,17 +206,15 @@ class TransformersTokenizer(TokenizersBackend):
         if name not in CLASSES:
             return saved
         settings = other_settings(self)
-        settings.pop("chat_template", None)  # transformers has written it where it belongs.
         spec = replace(with_settings(tok.pipeline.spec, self), carried=settings)
         _, ours = type(tok)(spec, "cpu").to_json()
-        roles, dropped = dict(spec.roles), (*self.SPECIAL_TOKENS_ATTRIBUTES, CUSTOM_ROLES)
+        roles, dropped = dict(spec.roles), {*self.SPECIAL_TOKENS_ATTRIBUTES, CUSTOM_ROLES}
         if self.unk_token == tok.unknown_token and self.unk_token not in self.added_tokens_encoder:
             roles.pop("unk_token", None)  # With that role, loading would find it whole in text.
-        config = json.loads(path.read_bytes()) | ours
-        config = {key: value for key, value in config.items() if key not in dropped}
+        config = json.loads(path.read_bytes())
+        dropped |= settings.keys() - config.keys()  # A chat template, for one, has its own file.
+        config = {key: value for key, value in (config | ours).items() if key not in dropped}
         config |= dict.fromkeys(role for role in ROLES if role in ours) | roles_json(roles)
-        if CLASSES[name] is GENERIC:
-            config["tokenizer_class"] = name
         path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
         return saved
 

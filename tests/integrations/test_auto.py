@@ -133,6 +133,15 @@ def test_a_change_to_a_live_tokenizer(folder, tmp_path, change):
         assert outputs(transformers.AutoTokenizer.from_pretrained(tmp_path)) == expected
 
 
+def test_an_assigned_backend_that_its_owner_goes_on_changing():
+    ours, theirs = small().as_transformers(), small_oracle()
+    ours._tokenizer = raw = theirs.backend_tokenizer
+    for change in ("held piece", "held flags", "held normalizer"):
+        before = outputs(ours)
+        CHANGES[change](None, raw, None)
+        assert outputs(ours) == outputs(theirs) != before
+
+
 def test_a_character_map_that_is_swapped_through_a_held_sequence():
     tok = create(trained()).as_transformers()
     steps, before = tok.backend_tokenizer.normalizer, tok.encode("AB ab")
