@@ -188,8 +188,7 @@ class TransformersTokenizer(TokenizersBackend):
 
         The checkpoint's own class is named, unless it would rebuild another tokenizer.
         """
-        if self._tokenizer.unwritable:
-            raise ValueError(self._tokenizer.unwritable)
+        self.tokenizer.to_json()  # What cannot be saved raises here, before any file is touched.
         return super().save_pretrained(os.path.expanduser(save_directory), *args, **keywords)
 
     def _save_pretrained(  # type: ignore[override]
