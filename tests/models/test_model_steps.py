@@ -273,6 +273,14 @@ def test_an_option_of_berts_normalizer_is_refused_for_other_steps(tmp_path):
         lt.BertTokenizer.from_pretrained(tmp_path, lower_case_before_tokenization=False)
 
 
+@pytest.mark.parametrize(("config", "piece"), [({}, "É"), ({"do_lower_case": True}, "e")])
+def test_a_bert_class_keeps_its_steps_unless_its_config_names_a_setting(tmp_path, config, piece):
+    backend = tokenizers.Tokenizer(models.WordPiece(IDS, unk_token="[UNK]"))
+    backend.normalizer = NORMALIZERS["NFC"]
+    tok = load(save_generic(backend, tmp_path, tokenizer_class="BertTokenizer", **config))
+    assert tok.encode_to_ids("E\u0301", add_special_tokens=False) == [IDS[piece]]
+
+
 @pytest.mark.hub
 def test_albert():
     texts = ["It's ``Héllo'' ½, ＡＢ 中文 [MASK]!", *random_texts()[:20], *TIES]

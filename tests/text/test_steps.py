@@ -15,7 +15,7 @@ from lodestar_torch.text.read import Texts, read_whole
 from lodestar_torch.text.stage import TextStage
 from lodestar_torch.text.steps.normalizers import normalizer_json, read_normalizer
 from lodestar_torch.text.steps.pre_tokenizers import pre_tokenizer_json, read_pre_tokenizer
-from lodestar_torch.text.unicode import MARKER
+from lodestar_torch.text.unicode import MARKER, whitespace
 
 SCALARS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 ADDED = [
@@ -72,7 +72,7 @@ def assert_same_words(stage, oracle, text):
     assert spelled(packed(stage, text, aligned=False)) == spelled(words)
 
 
-@pytest.mark.parametrize("name", list(NORMALIZERS)[:11])
+@pytest.mark.parametrize("name", [name for name in NORMALIZERS if name != "Strip"][:10])
 def test_every_scalar_value_normalizes_like_the_oracle(name):
     """In the first two planes, each also follows a letter and itself, to show what it joins."""
     # The second step keeps BERT's normalizer off the path that it takes by itself.
@@ -82,6 +82,12 @@ def test_every_scalar_value_normalizes_like_the_oracle(name):
         chars = SCALARS[first : first + (1 << 14)]
         text = "".join(f"ª{char}{char}" for char in chars) if first < 0x20000 else "".join(chars)
         assert stage.normalize(text) == oracle.normalizer.normalize_str(text)
+
+
+def test_the_same_scalar_values_are_stripped():
+    stripped = "".join(char for char in SCALARS if not NORMALIZERS["Strip"].normalize_str(char))
+    assert stripped == whitespace()
+    assert stage_of(oracle_of([NORMALIZERS["Strip"]])).normalize(f"{stripped}a{stripped}") == "a"
 
 
 @pytest.mark.parametrize("split", [pre_tokenizers.Digits(), pre_tokenizers.Punctuation()])
