@@ -88,6 +88,7 @@ SAVED = {
     "mac.csv": as_csv(TEXTS, "\r"),
     "semicolons.CSV": as_csv(TEXTS, delimiter=";"),
     "blank.csv": "\n" + as_csv(TEXTS, "\n\n") + "\r\n" * 900,
+    "spaces.csv": as_csv(TEXTS, "\n  \n"),
     "tabs.tsv": as_csv(TEXTS, delimiter="\t"),
     "one-group.parquet": as_parquet({"id": range(len(TEXTS)), "text": TEXTS}),
     "groups.parquet": as_parquet({"text": pa.array(TEXTS).dictionary_encode()}, row_group_size=7),

@@ -90,7 +90,7 @@ def _header(source: Source, data: bytes) -> tuple[_Dialect, list[str], int]:
     headers = [(dialect, *dialect.header(data)) for dialect in dialects]
     fitting = [header for header in headers if source.columns[0] in header[1]]
     header = fitting[0] if fitting else max(headers, key=lambda header: len(header[1]))
-    hint = ". The first line must be the header, so remove any title above it"
+    hint = ", and remove any title above the header"
     check_columns(source.columns, header[1], "the header", hint)
     return header
 
@@ -99,14 +99,7 @@ def _read(source: Source, dialect: _Dialect, names: list[str], block: Block) -> 
     try:
         table = dialect.parse(block.data, names, source.columns)
     except pa.ArrowInvalid:
-        for row, found in _rows(dialect, block):
-            if (count := len(found.captures(1)) + 1) != len(names):
-                fault = f"has {count} fields, but the header has {len(names)}"
-                hint = f"; a text that holds {dialect.delimiter!r} needs quotes" * (
-                    count > len(names)
-                )
-                raise BadRow(row, block.offset + found.start(), fault + hint) from None
-        raise
+        table = dialect.parse(_checked_rows(dialect, len(names), block), names, source.columns)
     if source.quoted is None and dialect.delimiter == "\t" and len(names) > 1:
         _refuse_two_meanings(dialect, len(names), block)
     yield from source.inputs(table)
@@ -115,7 +108,19 @@ def _read(source: Source, dialect: _Dialect, names: list[str], block: Block) -> 
 def _rows(dialect: _Dialect, block: Block) -> Iterator[tuple[int, Any]]:
     """Yields the number and the match of each row that is not blank."""
     matches = dialect.row.finditer(block.data.to_pybytes() + _NO_LINE_FEED)
-    return enumerate(found for found in matches if found[0].strip(b"\r\n"))
+    return enumerate(found for found in matches if found[0].strip(b" \r\n"))
+
+
+def _checked_rows(dialect: _Dialect, columns: int, block: Block) -> pa.Buffer:
+    """Finds the row that pyarrow refused. If that was a line of spaces, it returns the others."""
+    rows = [b"\n"]
+    for row, found in _rows(dialect, block):
+        if (count := len(found.captures(1)) + 1) != columns:
+            fault = f"has {count} field{'s' * (count > 1)}, but the header has {columns}"
+            hint = f"; a text that holds {dialect.delimiter!r} needs quotes" * (count > columns)
+            raise BadRow(row, block.offset + found.start(), fault + hint) from None
+        rows.append(found[0])
+    return pa.py_buffer(b"".join(rows))
 
 
 def _refuse_two_meanings(dialect: _Dialect, columns: int, block: Block) -> None:
