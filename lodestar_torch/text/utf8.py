@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._jit.compile import entry, inline
-from .._jit.memory import Buffer, Bytes, Chars, Struct
+from .._jit.memory import Bytes, Chars, Int64s
 from .._jit.runs import copy_run
 from .._jit.scalars import popcount, trailing_zeros
 from .._jit.simd import BLOCK, between, equal, load_block, load_chars
-from .._jit.spans import append, start_of, subspan
+from .._jit.spans import start_of, subspan
 
 ADDRESS, SIZE, CELLS = range(3)  # These lay out a row of `Utf8Strings.places`.
 NULL = -1  # This is the size of a missing value.
@@ -56,27 +56,30 @@ class Utf8Strings:
         return map(self.__getitem__, range(len(self)))
 
 
-class _Lines(Struct):
-    places: Buffer[np.int64]
-
-
 @entry
-def _find_lines(lines: _Lines, text: Bytes) -> None:
-    start = 0
+def _find_lines(text: Bytes, places: Int64s) -> tuple[int, int]:
+    """Places as many lines as fit. Returns their count, and where the next one starts."""
+    start = count = 0
     for first in range(0, len(text), BLOCK):
         block = load_chars(text, first, min(BLOCK, len(text) - first))
         ends = equal(block, _LF) | equal(block, _CR)
         while ends:
-            end = first + trailing_zeros(ends)
+            end, row = first + trailing_zeros(ends), count * CELLS
             if not (end and text[end - 1] == _CR and text[end] == _LF):
-                append(lines.places, start_of(text) + start, end - start)
+                if row == len(places):
+                    return count, start
+                places[row + ADDRESS], places[row + SIZE] = start_of(text) + start, end - start
+                count += 1
             start, ends = end + 1, ends & ends - 1
+    return count, len(text)
 
 
-def lines_of(text: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """Returns the places of the lines that LF, CRLF or CR ends, without those ends."""
-    _find_lines(lines := _Lines(), text)
-    return lines.places.view().reshape(-1, CELLS)
+def lines_of(text: NDArray[np.uint8], most: int) -> Iterator[Utf8Strings]:
+    """Yields the lines that LF, CRLF or CR ends, without those ends, up to `most` at a time."""
+    while len(text):
+        count, size = _find_lines(text, places := np.empty((most, CELLS), np.int64))
+        yield Utf8Strings(places[:count], text)
+        text = text[size:]
 
 
 @inline

@@ -32,8 +32,10 @@ from .source import BadRow, Part, Source
 from .summary import EncodedFiles
 from .writers import WRITERS, InMemory
 
-_MOST_WORKERS = 8  # More would only wait for the reader and the writer, and take memory.
-_BYTES_AHEAD = 1 << 25  # The parts that are not yet written hold about this much at most.
+# Each worker takes about 15 MB, so a job that writes a file has no more than its writer can use.
+_MOST_WORKERS = {None: 16, ".npy": 4, ".arrow": 4, ".parquet": 1}
+_BYTES_AHEAD = 1 << 24  # The parts that are not yet written hold about this much at most.
+_PARTS_BETWEEN_RELEASES = 8  # pyarrow's allocator would hold on to tens of MB that are free.
 
 Encode = Callable[[Inputs], FlatRows]
 
@@ -62,7 +64,8 @@ def encode_files(
     path = None if output is None else _checked_output(Path(output), sources)
     if block_size is not None:
         block_size = whole_number("block_size", block_size, 1)
-    only_ids = path is None or path.suffix.lower() == ".npy" or block_size is not None
+    kind = None if path is None else path.suffix.lower()
+    only_ids = kind in (None, ".npy") or block_size is not None
     request = _request(pipeline, names, frozen(keywords), only_ids)
     narrowest = np.min_scalar_type(pipeline.table.size - 1)
     finish = functools.partial(flat_rows, None if "dtype" in keywords else narrowest)
@@ -74,7 +77,8 @@ def encode_files(
     empty = encode(Inputs([], 0, shape, np.zeros(1, np.int64) if shape.is_split else None))
     # Steps in Python may not be safe for threads, and they hold the GIL anyway.
     is_parallel = pipeline.encoder.kernel and pipeline.matcher != "triton"
-    workers = min(torch.get_num_threads(), _MOST_WORKERS) if is_parallel else 1
+    most = _MOST_WORKERS[kind]
+    workers = min(torch.get_num_threads(), most) if is_parallel else 1
     blocks = _Blocks(block_size, empty) if block_size else None
     with contextlib.closing(_encode_all(sources, encode, workers, progress)) as results:
         if path is None:
@@ -163,7 +167,9 @@ def _encode_all(
 
             bar = stack.enter_context(tqdm(total=starts[-1], unit="B", unit_scale=True))
         started = stack.enter_context(contextlib.closing(_started(parts, encode, workers)))
-        for index, part, future in started:
+        for number, (index, part, future) in enumerate(started, 1):
+            if number % _PARTS_BETWEEN_RELEASES == 0:
+                pa.default_memory_pool().release_unused()
             first_row = texts - first_texts.setdefault(index, texts)
             if future.exception():  # Only now is the number of the part's first row known.
                 results = _encode_naming_faults(sources[index], part, encode, first_row)
@@ -192,7 +198,7 @@ def _started(
             for index, part in read:
                 pending.append((index, part, pool.submit(_encode_part, part, encode, 0)))
                 size += part.size
-                while len(pending) > 2 * workers + 2 or size > _BYTES_AHEAD:
+                while len(pending) > workers + 2 or size > _BYTES_AHEAD:
                     size -= pending[0][1].size
                     yield pending.popleft()
         yield from pending

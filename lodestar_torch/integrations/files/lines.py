@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from ...text.inputs import Inputs, not_utf8
-from ...text.utf8 import Utf8Strings, lines_of
+from ...text.utf8 import lines_of
 from .source import PART_ROWS, BadRow, Block, Part, Source
 
 _JSON_STEP = 1 << 18  # pyarrow parses this much at a time. More would take new pages each time.
@@ -26,9 +26,7 @@ def text_parts(source: Source) -> Iterator[Part]:
 
 
 def _read_text(block: Block) -> Iterator[Inputs]:
-    places = lines_of(np.frombuffer(block.data, np.uint8))
-    for first in range(0, len(places), PART_ROWS):
-        lines = Utf8Strings(places[first : first + PART_ROWS], block.data)
+    for lines in lines_of(np.frombuffer(block.data, np.uint8), PART_ROWS):
         yield Inputs(lines, len(lines))
 
 

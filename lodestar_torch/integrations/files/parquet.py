@@ -13,7 +13,7 @@ from ...text.inputs import Inputs
 from ..table import check_columns
 from .source import PART_BYTES, PART_ROWS, Part, Source
 
-_SMALL_GROUP = 1 << 24
+_SMALL_GROUP = 1 << 23
 _SAMPLED_ROWS = 32
 
 

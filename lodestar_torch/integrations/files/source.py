@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ...text.inputs import Inputs, gather
 
-PART_BYTES = 3 << 19  # A thread parses and encodes about this much at a time, within its caches.
+PART_BYTES = 1 << 20  # A thread parses and encodes about this much at a time, within its caches.
 PART_ROWS = 1 << 14  # Short rows are encoded this many at a time, since each takes memory too.
 LONGEST_ROW = 1 << 27  # This is in bytes.
 

@@ -16,7 +16,7 @@ from ..table import FlatRows, as_arrow
 
 Write = Callable[[FlatRows], None]
 
-_GROUP_VALUES = 1 << 20  # A Parquet row group, which waits in memory, has about this many numbers.
+_GROUP_VALUES = 1 << 19  # A Parquet row group, which waits in memory, has about this many numbers.
 _GUESSED_IDS = 1 << 28  # Room for up to this many ids is taken on a guess.
 
 
