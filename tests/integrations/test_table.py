@@ -103,6 +103,7 @@ def test_other_libraries(tok):
         (TABLE, {"column": "row"}, TypeError, r"row 0 of texts .*\(int\)"),
         (TABLE, {"text_pair": TEXTS}, TypeError, "column's name"),
         (TABLE, {"return_tensors": "pt"}, ValueError, "leave it out"),
+        (TABLE, {"packed": True}, ValueError, "leave it out"),
         (TABLE, {"pad_to_multiple_of": 8}, ValueError, "needs padding"),
         (TABLE, {"device": "cpu"}, TypeError, "unexpected keyword 'device'"),
         (TABLE.append_column("input_ids", TABLE["row"]), {}, ValueError, "'input_ids' already"),
@@ -117,7 +118,9 @@ def test_refusals(tok, table, keywords, error, message):
 
 
 def hashes(tok):
-    return [Hasher.hash(each) for each in (tok, tok.encode_table, lt.Collator(tok, max_length=9))]
+    masks = {} if tok.masking_token_id is None else {"mlm_probability": 0.15, "seed": 0}
+    collators = lt.Collator(tok, max_length=9), lt.Collator(tok, packed=True, **masks)
+    return [Hasher.hash(each) for each in (tok, tok.encode_table, *collators)]
 
 
 def test_hashes_follow_the_settings_and_not_the_use(either):
