@@ -52,11 +52,12 @@ def jobs() -> dict[str, tuple[Job, Job | None]]:
     special = {"return_special_tokens_mask": True}
     # transformers' collator cannot pad the offsets that it finds words by, so its tokenizer does.
     words = special | {"return_offsets_mapping": True, "padding": True}
+    only_masks = {"mask_replace_prob": 1, "random_replace_prob": 0}  # It does no more for words.
     return {
         "Masked": (masked(), collated(their_masks(), **special)),
         "Masked by words": (
             masked(whole_word_mask=True),
-            collated(their_masks(whole_word_mask=True, mask_replace_prob=1), **words),
+            collated(their_masks(whole_word_mask=True, **only_masks), **words),
         ),
         "Packed": (
             functools.partial(tok, max_length=MAX_LENGTH, packed=True),

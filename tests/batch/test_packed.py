@@ -80,8 +80,7 @@ def test_triton_packs_what_the_cpu_does():
     assert as_lists(batch) == as_lists(small()(TEXTS, TEXTS[::-1], **keywords))
 
 
-def test_a_large_batch_on_its_way_to_a_device(cuda, monkeypatch):
-    monkeypatch.setattr("lodestar_torch.runtime.ragged_upload.LEAST_BYTES", 1)
+def test_a_batch_that_is_copied_to_a_device(cuda):
     keywords = {"packed": True, "position_ids_start": 2}
     batch = small(cuda | {"matcher": "cpu"})(TEXTS, TEXTS, **keywords)
     assert as_lists(batch) == as_lists(small()(TEXTS, TEXTS, **keywords))
