@@ -135,7 +135,12 @@ def test_a_seed_repeats_the_run_but_no_batch_within_it(tok, workers, persistent)
         loader = DataLoader(
             TEXTS[80:81] * 4, collate_fn=collate, num_workers=workers, **options if workers else {}
         )
-        return masks([next(iter(loader)), *loader, *loader])
+        batches = [next(iter(loader))]
+        for _ in range(2):
+            if seed == 2:
+                torch.manual_seed(0)  # Both epochs' workers then get the same seeds from torch.
+            batches += loader
+        return masks(batches)
 
     first = run(1)
     assert run(1, lambda collate: pickle.loads(pickle.dumps(collate))) == first
