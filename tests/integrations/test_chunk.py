@@ -148,8 +148,10 @@ def test_the_pieces_do_not_depend_on_the_other_texts(tiny_chunks, monkeypatch):
 
 
 def test_either_matcher(where):
-    pieces = small(where).chunk("a unaffable b", 5)
-    assert [piece.text for piece in pieces] == ["a ", "unaffable ", "b"]
+    tok = small(where)
+    pieces = [piece.text for piece in tok.chunk("a unaffable b", 5)]
+    assert pieces == ["a ", "unaffable ", "b"]
+    assert tok(pieces).attention_mask.sum(1).tolist() == [3, 5, 3]
 
 
 def test_a_character_that_cannot_fit(tok):

@@ -11,9 +11,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import calls
-from support import IDS, PIECES, SPECIAL, as_lists, small
+from support import IDS, PIECES, SPECIAL, as_lists, pretrained, small
 from torch.utils.data import DataLoader
-from unigram import create, trained
+from unigram import XLM_R, create, trained
 
 import lodestar_torch as lt
 
@@ -183,3 +183,20 @@ def test_it_needs_a_masking_token_and_samples_without_labels(tok):
             lt.Collator(without, mlm_probability=0.15)
     with pytest.raises(ValueError, match="the samples have labels"):
         lt.Collator(tok, mlm_probability=0.15)([("a", 1)])
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", [XLM_R, "FacebookAI/roberta-base"])
+def test_other_kinds_of_model(name):
+    tok, keywords = pretrained(name), {"packed": True, "return_offsets_mapping": True}
+    collate = lt.Collator(
+        tok, mlm_probability=0.3, whole_word_mask=True, seed=0, split=True, **keywords
+    )
+    batch, plain = collate.finish(collate(TEXTS[:200])), tok(TEXTS[:200], **keywords)
+    chosen, words = batch.labels[0] != -100, plain.word_ids_tensor()[0]
+    goes_on = (words == words.roll(1)) & (words >= 0)
+    assert torch.equal(chosen[goes_on], chosen.roll(1)[goes_on])
+    assert_rate(chosen[(words >= 0) & ~goes_on], 0.3)
+    assert_rate(batch.input_ids[0, chosen] == tok.masking_token_id, 0.8)
+    assert torch.equal(batch.labels[0, chosen], plain.input_ids[0, chosen])
+    assert batch.position_ids[0, 0] == 2
