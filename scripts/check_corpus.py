@@ -56,7 +56,8 @@ def calls(rows: list[dict[str, Any]]) -> Iterator[tuple[list[Any], dict[str, Any
             {"is_split_into_words": True, "return_offsets_mapping": True},
         )
     if "qas" in rows[0]:
-        questions = [row["qas"][0]["question"] for row in rows]
+        # In Thai, a whole question can take more bytes, and so more BPE tokens, than a row holds.
+        questions = [row["qas"][0]["question"][:60] for row in rows]
         windows = {"max_length": 384, "stride": 64, "return_overflowing_tokens": True}
         yield (
             [questions, texts],
