@@ -68,7 +68,7 @@ def training(corpus: Path) -> str:
     return table([f"{VOCABULARY_SIZE:,} ids", *header], rows)
 
 
-TABLES = {"profiling": profiling, "training": training}
+TABLES = {"profiling": profiling, "train-new": training}
 
 if __name__ == "__main__":
     arguments = parse_arguments(__doc__, TABLES)

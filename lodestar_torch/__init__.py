@@ -31,7 +31,7 @@ from .text.pre_tokenizer import PreTokenizer
 from .tokenizer import Tokenizer
 from .wordpiece import WordPieceTokenizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AddedToken",

@@ -140,7 +140,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         Args:
             name: A model's name on the Hugging Face Hub, a folder, or a `tokenizer.json`.
             options: `WordPieceOptions` or `BertOptions`. The fields that differ from their
-                defaults replace what the files say. `SentencePieceTokenizer` takes none.
+                defaults replace what the files say. The other classes take none.
             subfolder: The folder inside the model's repository or folder that holds the files.
             revision: The branch, tag or commit to fetch from the Hub.
             cache_dir: The folder for downloads, in place of the Hub's usual cache.
@@ -154,7 +154,8 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
             **keywords: Single settings, which win over `options` and the files. Every class takes
                 `model_max_length`, `padding_side` and `truncation_side`. `WordPieceTokenizer`
                 also takes each field of `WordPieceOptions`, `BertTokenizer` each field of
-                `BertOptions`, and `SentencePieceTokenizer` takes `split_on_special_tokens`.
+                `BertOptions`, and the other two `split_on_special_tokens`. `ByteLevelBPETokenizer`
+                also takes `add_prefix_space`.
 
         Returns:
             A tokenizer of this class.
@@ -752,7 +753,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
     ) -> Prefix:
         """Encodes as many whole words from the start of a text as fit a budget of tokens.
 
-        If not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
+        If not even one word fits, as in Chinese, Unigram and BPE cut it between pieces.
 
         Args:
             text: The text.
@@ -839,7 +840,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         """Finds where the longest prefix of whole words that fits a budget of tokens ends.
 
         While the budget has room left, the prefix takes in the space before the next word. If
-        not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
+        not even one word fits, as in Chinese, Unigram and BPE cut it between pieces.
 
         Args:
             text: The text.
@@ -877,7 +878,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         """Finds where the longest suffix of whole words that fits a budget of tokens starts.
 
         While the budget has room left, the suffix takes in the space after the word before it. If
-        not even one word fits, as in Chinese, a Unigram model cuts it between pieces.
+        not even one word fits, as in Chinese, Unigram and BPE cut it between pieces.
 
         Args:
             text: The text.

@@ -66,7 +66,8 @@ def test_the_call_has_an_entry_for_every_keyword():
 
 
 @pytest.mark.parametrize(
-    "cls", [lt.BertTokenizer, lt.WordPieceTokenizer, lt.SentencePieceTokenizer]
+    "cls",
+    [lt.BertTokenizer, lt.WordPieceTokenizer, lt.SentencePieceTokenizer, lt.ByteLevelBPETokenizer],
 )
 def test_help_shows_each_class_its_own_loading_keywords(cls):
     with pytest.raises(TypeError, match=f"{cls.__name__} has no option 'colour'") as error:
