@@ -3,9 +3,8 @@
 import bisect
 import contextlib
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sized
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -23,18 +22,16 @@ from ..runtime.regroup import PlannedRows
 from ..runtime.route import ON_CPU, Route
 from ..runtime.scratch import CallScratch
 from ..text.arguments import whole_number
-from ..text.arrow import arrow_column
-from ..text.inputs import PAIRS, SINGLES, ArrowRows, arrow_rows, check_collection, gather
+from ..text.inputs import PAIRS, SINGLES, ArrowRows
 from .prefetch import run_ahead
+from .rows import Rows, Source, in_groups, inputs_of, open_rows, progress_bar
 
 GROUPED_BATCHES = 64  # Texts are sorted by length this many full batches at a time.
 
 # This yields each batch with the number of texts in it.
 Counted = Generator[tuple[Batch, int], None, None]
-Rows = list[Any] | ArrowRows
 Indices = NDArray[np.int64]
 
-_END = object()
 # A batch of up to this many positions takes about as long to make as to pass between threads.
 _QUICK_POSITIONS = 1 << 15
 
@@ -59,18 +56,7 @@ def stream(
         max_tokens = min(whole_number("max_tokens", max_tokens, 1), request.max_positions)
         # A whole group is planned at once, so a small limit on each batch must not apply to it.
         keywords["max_positions"] = max(request.max_positions, MAX_POSITIONS)
-    rows = _rows(texts, "texts")
-    total = _length(rows)
-    if text_pair is not None:
-        seconds = _rows(text_pair, "text_pair")
-        if isinstance(texts, str):  # One text goes with each of the other side's.
-            rows, total = zip(repeat(texts), seconds), _length(seconds)
-        elif isinstance(text_pair, str):
-            rows = zip(rows, repeat(text_pair))
-        else:
-            rows = _paired(rows, seconds)
-    if in_place := arrow_rows(texts, text_pair, keywords.get("is_split_into_words", False)):
-        total = len(in_place)
+    source, total = open_rows(texts, text_pair, keywords.get("is_split_into_words", False))
     if prefetch is None:
         is_quick = (
             batch_size * request.usual_width <= _QUICK_POSITIONS
@@ -78,17 +64,13 @@ def stream(
             and pipeline.matcher != "triton"
             and pipeline.encoder.kernel
         )
-        prefetch = not is_quick and (bool(in_place) or all(map(_is_in_memory, (texts, text_pair))))
+        in_memory = isinstance(source, ArrowRows) or all(map(_is_in_memory, (texts, text_pair)))
+        prefetch = not is_quick and in_memory
     batcher = _Batcher(
         pipeline, keywords, request, route, batch_size, max_tokens, paired=text_pair is not None
     )
-    source = in_place or iter(rows)
     batches = _made_ahead(batcher, source) if prefetch else batcher.batches(source)
     return _deliver(batches, total, progress)
-
-
-def _length(rows: Iterable[Any]) -> int | None:
-    return len(rows) if isinstance(rows, Sized) else None
 
 
 def _is_in_memory(texts: Any) -> bool:
@@ -98,42 +80,6 @@ def _is_in_memory(texts: Any) -> bool:
     """
     is_array = hasattr(texts, "tolist") or hasattr(texts, "to_pylist")
     return texts is None or type(texts) in (str, list, tuple) or is_array
-
-
-def _rows(texts: Iterable[Any], name: str) -> Iterable[Any]:
-    if isinstance(texts, str):
-        return [texts]
-    check_collection(texts, name)
-    return _values(texts) if hasattr(texts, "to_pylist") else texts
-
-
-def _values(array: Any) -> Iterator[Any]:
-    """Yields a pyarrow array's values, which its own iterator would wrap."""
-    yield from arrow_column(array, False) or (item.as_py() for item in array)
-
-
-def _paired(firsts: Iterable[Any], seconds: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
-    for row, (first, second) in enumerate(zip_longest(firsts, seconds, fillvalue=_END)):
-        if first is _END or second is _END:
-            raise ValueError(f"texts and text_pair differ in length: one ends before row {row}")
-        yield first, second
-
-
-def _chunks(rows: Iterator[Any] | ArrowRows, size: int) -> Iterator[Rows]:
-    if isinstance(rows, ArrowRows):
-        yield from (rows[first : first + size] for first in range(0, len(rows), size))
-        return
-    while True:
-        chunk: list[Any] = []
-        try:
-            chunk += islice(rows, size)
-        except Exception:
-            if chunk:  # The rows that were read before the source failed are still delivered.
-                yield chunk
-            raise
-        if not chunk:
-            return
-        yield chunk
 
 
 def _by_length(widths: Indices, most_rows: int, max_tokens: int) -> Iterator[Indices]:
@@ -165,11 +111,9 @@ class _Batcher:
     max_tokens: int | None
     paired: bool
 
-    def batches(self, rows: Iterator[Any] | ArrowRows) -> Counted:
-        first = 0
-        for chunk in _chunks(
-            rows, self.batch_size * (1 if self.max_tokens is None else GROUPED_BATCHES)
-        ):
+    def batches(self, rows: Source) -> Counted:
+        first, size = 0, self.batch_size * (1 if self.max_tokens is None else GROUPED_BATCHES)
+        for chunk in in_groups(rows, lambda: size):
             try:
                 batches = self._batches_of(chunk, first)
             except Exception:
@@ -207,15 +151,8 @@ class _Batcher:
         return row, errors.get(row)
 
     def _run(self, rows: Rows, first: int, route: Route, finish: Finish[Result]) -> Result:
-        if isinstance(rows, ArrowRows):
-            inputs = rows.inputs()
-        else:
-            texts, text_pair = zip(*rows, strict=True) if self.paired else (rows, None)
-            is_split = self.keywords.get("is_split_into_words", False)
-            if is_split and isinstance(texts[0], str):
-                raise TypeError(f"row {first} of texts must be a list of words, but is a str")
-            inputs = gather(texts, text_pair, is_split)
-        inputs.first_row = first
+        is_split = self.keywords.get("is_split_into_words", False)
+        inputs = inputs_of(rows, first, self.paired, is_split)
         request = self.pipeline.request(inputs.shape, **self.keywords)
         return self.pipeline.run(inputs, request, route, finish)
 
@@ -257,7 +194,7 @@ def _until(stopped: threading.Event, rows: Iterator[Any]) -> Iterator[Any]:
             raise GeneratorExit
 
 
-def _made_ahead(batcher: _Batcher, rows: Iterator[Any] | ArrowRows) -> Counted:
+def _made_ahead(batcher: _Batcher, rows: Source) -> Counted:
     stopped, device = threading.Event(), batcher.route.device
     on_gpu = device.type == "cuda"
     rows = rows if isinstance(rows, ArrowRows) else _until(stopped, rows)
@@ -276,17 +213,10 @@ def _made_ahead(batcher: _Batcher, rows: Iterator[Any] | ArrowRows) -> Counted:
 
 
 def _deliver(batches: Counted, total: int | None, progress: bool) -> Generator[Batch, None, None]:
-    bar = None
-    if progress:
-        from tqdm.auto import tqdm
-
-        bar = tqdm(total=total, unit="text")
     try:  # An ExitStack would fail here if the stream is left open until Python exits.
-        for batch, count in batches:
-            yield batch
-            if bar is not None:
+        with progress_bar(total, "text", progress) as bar:
+            for batch, count in batches:
+                yield batch
                 bar.update(count)
     finally:
         batches.close()
-        if bar is not None:
-            bar.close()
