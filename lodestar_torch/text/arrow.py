@@ -141,7 +141,7 @@ def arrow_column(texts: Any, is_split: bool) -> ArrowColumn | None:
     Any other container is read through Python's objects, which also finds what is wrong with it.
     """
     array, rows = (None, None) if type(texts) in (str, list, tuple) else _arrow_array(texts)
-    if array is None or not array.is_cpu:
+    if array is None or not getattr(array, "is_cpu", True):
         return None
     column = _of_words(array) if is_split else _of_texts(array)
     return column if column is None or rows is None else column[rows]

@@ -19,6 +19,7 @@ from support import PIECES, random_text, small
 
 import lodestar_torch as lt
 from lodestar_torch.__main__ import main
+from lodestar_torch.integrations.files import encode
 
 _rng = random.Random(3)
 TEXTS = ["NA", "007", "", '"quoted" first', "a,b;c\td", "2024-01-02", "two\n\nlines\r\n", "null"]
@@ -31,12 +32,13 @@ BOM = "\ufeff"
 def tiny_parts(monkeypatch):
     """Even these small files are cut into many parts, for three workers."""
     files = "lodestar_torch.integrations.files"
-    for module in ("source", "parquet"):
-        monkeypatch.setattr(f"{files}.{module}.PART_BYTES", 301)
+    for kind, budget in encode._BUDGETS.items():
+        monkeypatch.setitem(
+            encode._BUDGETS, kind, budget._replace(part_bytes=301, bytes_ahead=4000)
+        )
     for module in ("source", "parquet", "lines"):
         monkeypatch.setattr(f"{files}.{module}.PART_ROWS", 3)
     monkeypatch.setattr(f"{files}.lines._JSON_STEP", 128)
-    monkeypatch.setattr(f"{files}.parquet._SMALL_GROUP", 3000)
     monkeypatch.setattr(f"{files}.writers._GROUP_VALUES", 500)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
 
@@ -141,6 +143,13 @@ def test_compressed_files(tok, save, name):
 )
 def test_what_makes_a_row(tok, save, name, content, keywords, texts):
     assert rows_of(tok.encode_files(save(name, content), **keywords)) == expected(tok, texts)
+
+
+def test_only_the_first_byte_order_mark_is_dropped(save):
+    tok = lt.WordPieceTokenizer.create(lt.WordPieceVocabulary(["[UNK]", "a", f"{BOM}a"]))
+    for name, header in [("a.txt", ""), ("a.csv", "text\n")]:
+        path = save(name, BOM + header + f"{BOM}a\n" * 200)
+        assert rows_of(tok.encode_files(path)) == [[2]] * 200
 
 
 GOOD_JSON, GOOD_CSV = as_json(["hello"] * 50, "\n\n"), as_csv(["two\nlines"] * 50)

@@ -4,6 +4,7 @@ pyarrow parses the fields. It forgives a stray quote, though, and lets it swallo
 follow. So a pattern first checks that the quotes are well formed, as it finds where rows end.
 """
 
+import codecs
 import csv
 import functools
 from collections.abc import Iterator
@@ -49,6 +50,8 @@ class _Dialect:
 
     def parse(self, data: pa.Buffer, names: list[str], wanted: list[str]) -> pa.Table:
         """Parses rows without a header. Every value stays a string, "NA" and "007" included."""
+        if data[:3].to_pybytes() == codecs.BOM_UTF8:  # This one is text, but pyarrow drops a first.
+            data = pa.py_buffer(codecs.BOM_UTF8 + data.to_pybytes())
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(

@@ -32,12 +32,26 @@ from .source import BadRow, Part, Source
 from .summary import EncodedFiles
 from .writers import WRITERS, InMemory
 
-# Each worker takes about 15 MB, so a job that writes a file has no more than its writer can use.
-_MOST_WORKERS = {None: 16, ".npy": 4, ".arrow": 4, ".parquet": 1}
-_BYTES_AHEAD = 1 << 24  # The parts that are not yet written hold about this much at most.
-_PARTS_BETWEEN_RELEASES = 8  # pyarrow's allocator would hold on to tens of MB that are free.
-
 Encode = Callable[[Inputs], FlatRows]
+
+
+class _Budget(NamedTuple):
+    """What a job may spend on speed. Each worker takes about 15 MB."""
+
+    workers: int
+    part_bytes: int
+    bytes_ahead: int  # The parts that are not yet written hold about this much text at most.
+    frees_memory: bool = True  # pyarrow's allocator would hold on to tens of MB that are free.
+
+
+# A job that writes a file must stay small, so it has no more workers than its writer can use.
+_BUDGETS = {
+    None: _Budget(16, 7 << 18, 1 << 28, frees_memory=False),
+    ".npy": _Budget(4, 1 << 20, 1 << 24),
+    ".arrow": _Budget(4, 1 << 20, 1 << 24),
+    ".parquet": _Budget(1, 1 << 20, 1 << 24),
+}
+_PARTS_BETWEEN_RELEASES = 8
 
 
 class _Encoded(NamedTuple):
@@ -60,11 +74,15 @@ def encode_files(
     """Implements `Tokenizer.encode_files`."""
     names = text_columns(column, keywords.pop("text_pair", None))
     shape = Shape(len(names), bool(keywords.get("is_split_into_words")))
-    sources = sources_for(paths, file_format, names, shape.is_split, quoted)
-    path = None if output is None else _checked_output(Path(output), sources)
+    path = None if output is None else Path(output)
+    if (kind := None if path is None else path.suffix.lower()) not in _BUDGETS:
+        raise ValueError(f"output must end in one of {', '.join(WRITERS)}, but is {path}")
+    budget = _BUDGETS[kind]
+    sources = sources_for(paths, file_format, names, shape.is_split, quoted, budget.part_bytes)
+    if path is not None:
+        _check_output(path, sources)
     if block_size is not None:
         block_size = whole_number("block_size", block_size, 1)
-    kind = None if path is None else path.suffix.lower()
     only_ids = kind in (None, ".npy") or block_size is not None
     request = _request(pipeline, names, frozen(keywords), only_ids)
     narrowest = np.min_scalar_type(pipeline.table.size - 1)
@@ -77,10 +95,10 @@ def encode_files(
     empty = encode(Inputs([], 0, shape, np.zeros(1, np.int64) if shape.is_split else None))
     # Steps in Python may not be safe for threads, and they hold the GIL anyway.
     is_parallel = pipeline.encoder.kernel and pipeline.matcher != "triton"
-    most = _MOST_WORKERS[kind]
-    workers = min(torch.get_num_threads(), most) if is_parallel else 1
+    workers = min(torch.get_num_threads(), budget.workers) if is_parallel else 1
+    budget = budget._replace(workers=workers)
     blocks = _Blocks(block_size, empty) if block_size else None
-    with contextlib.closing(_encode_all(sources, encode, workers, progress)) as results:
+    with contextlib.closing(_encode_all(sources, encode, budget, progress)) as results:
         if path is None:
             dtype = request.numpy_dtype if "dtype" in keywords else np.dtype(np.int32)
             return _collect(results, blocks, dtype)
@@ -93,14 +111,11 @@ def encode_files(
     return EncodedFiles(path, texts, count, tokens, blocks.ids.tolist() if blocks else None)
 
 
-def _checked_output(path: Path, sources: list[Source]) -> Path:
-    if path.suffix.lower() not in WRITERS:
-        raise ValueError(f"output must end in one of {', '.join(WRITERS)}, but is {path}")
+def _check_output(path: Path, sources: list[Source]) -> None:
     if path.is_dir():
         raise IsADirectoryError(f"output must be a file, but {path} is a folder")
     if path.exists() and any(path.samefile(source.path) for source in sources):
         raise ValueError(f"output would replace the input {path}; give it another name")
-    return path
 
 
 def _request(
@@ -154,7 +169,7 @@ def _collect(results: Iterator[_Encoded], blocks: _Blocks | None, dtype: np.dtyp
 
 
 def _encode_all(
-    sources: list[Source], encode: Encode, workers: int, progress: bool
+    sources: list[Source], encode: Encode, budget: _Budget, progress: bool
 ) -> Generator[_Encoded, None, None]:
     """Yields the files' rows in order. Windows are numbered by their texts across all the files."""
     starts = np.cumsum([0, *(source.path.stat().st_size for source in sources)]).tolist()
@@ -166,9 +181,9 @@ def _encode_all(
             from tqdm.auto import tqdm
 
             bar = stack.enter_context(tqdm(total=starts[-1], unit="B", unit_scale=True))
-        started = stack.enter_context(contextlib.closing(_started(parts, encode, workers)))
+        started = stack.enter_context(contextlib.closing(_started(parts, encode, budget)))
         for number, (index, part, future) in enumerate(started, 1):
-            if number % _PARTS_BETWEEN_RELEASES == 0:
+            if budget.frees_memory and number % _PARTS_BETWEEN_RELEASES == 0:
                 pa.default_memory_pool().release_unused()
             first_row = texts - first_texts.setdefault(index, texts)
             if future.exception():  # Only now is the number of the part's first row known.
@@ -188,17 +203,17 @@ def _encode_all(
 
 
 def _started(
-    parts: Iterator[tuple[int, Part]], encode: Encode, workers: int
+    parts: Iterator[tuple[int, Part]], encode: Encode, budget: _Budget
 ) -> Generator[tuple[int, Part, Future[Any]], None, None]:
     """Yields each part with its future, once the workers have enough of the later parts."""
-    pool, size = ThreadPoolExecutor(workers, "lodestar_torch.files"), 0
+    pool, size = ThreadPoolExecutor(budget.workers, "lodestar_torch.files"), 0
     pending: deque[tuple[int, Part, Future[Any]]] = deque()
     try:
         with contextlib.closing(run_ahead(parts, threading.Event())) as read:
             for index, part in read:
                 pending.append((index, part, pool.submit(_encode_part, part, encode, 0)))
                 size += part.size
-                while len(pending) > workers + 2 or size > _BYTES_AHEAD:
+                while len(pending) > budget.workers + 2 or size > budget.bytes_ahead:
                     size -= pending[0][1].size
                     yield pending.popleft()
         yield from pending

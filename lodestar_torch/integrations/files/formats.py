@@ -36,14 +36,20 @@ _FORMATS = {
 
 
 def sources_for(
-    paths: Paths, file_format: str | None, columns: list[str], is_split: bool, quoted: bool | None
+    paths: Paths,
+    file_format: str | None,
+    columns: list[str],
+    is_split: bool,
+    quoted: bool | None,
+    part_bytes: int,
 ) -> list[Source]:
     """Checks all that can be checked before any file is read."""
     if file_format is not None:
         chosen("file_format", file_format, _READERS)
     listed = map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths)
     sources = [
-        Source(path, _format_of(path, file_format), columns, is_split, quoted) for path in listed
+        Source(path, _format_of(path, file_format), columns, is_split, quoted, part_bytes)
+        for path in listed
     ]
     formats = {source.format for source in sources}
     if not sources:

@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 
 from ...text.inputs import Inputs
 from ..table import check_columns
-from .source import PART_BYTES, PART_ROWS, Part, Source
+from .source import PART_ROWS, Part, Source
 
-_SMALL_GROUP = 1 << 23
+_SMALL_GROUP = 8  # A row group is small if its text would make no more parts than this.
+_READ_BYTES = 1 << 20
 _SAMPLED_ROWS = 32
 
 
@@ -24,7 +25,7 @@ def parquet_parts(source: Source) -> Iterator[Part]:
 
     def batches(group: int, rows: int) -> Iterator[Any]:
         # Without these settings, pyarrow reads all of a row group's column before it decodes any.
-        reader = pq.ParquetFile(file, metadata=metadata, buffer_size=PART_BYTES, pre_buffer=False)
+        reader = pq.ParquetFile(file, metadata=metadata, buffer_size=_READ_BYTES, pre_buffer=False)
         return reader.iter_batches(rows, [group], source.columns, use_threads=False)
 
     def read_group(group: int, rows: int) -> Iterator[Inputs]:
@@ -40,8 +41,8 @@ def parquet_parts(source: Source) -> Iterator[Part]:
             sample = next(batches(index, _SAMPLED_ROWS))
             sampled_size = sample.nbytes // sample.num_rows + 1
         row_size = max(_stored_size(group, source.columns) // group.num_rows, sampled_size)
-        rows = min(PART_BYTES // row_size + 1, PART_ROWS)
-        if row_size * group.num_rows <= _SMALL_GROUP:
+        rows = min(source.part_bytes // row_size + 1, PART_ROWS)
+        if row_size * group.num_rows <= _SMALL_GROUP * source.part_bytes:
             reads: Any = [(functools.partial(read_group, index, rows), group.num_rows)]
         else:
             reads = (

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from ...text.inputs import Inputs, gather
 
-PART_BYTES = 1 << 20  # A thread parses and encodes about this much at a time, within its caches.
 PART_ROWS = 1 << 14  # Short rows are encoded this many at a time, since each takes memory too.
 LONGEST_ROW = 1 << 27  # This is in bytes.
 
@@ -73,6 +72,7 @@ class Source:
     columns: list[str]
     is_split: bool
     quoted: bool | None
+    part_bytes: int  # A worker parses and encodes about this much at a time.
 
     @property
     def compression(self) -> str | None:
@@ -99,7 +99,7 @@ class Source:
                 raise ValueError("the file's encoding is UTF-16 or UTF-32; save it as UTF-8")
             rest = memoryview(start.removeprefix(codecs.BOM_UTF8))
             while rest or not is_done:
-                room = max(PART_BYTES, min(len(rest), LONGEST_ROW - len(rest)))
+                room = max(self.part_bytes, min(len(rest), LONGEST_ROW - len(rest)))
                 buffer = pa.allocate_buffer(len(rest) + room)
                 view = memoryview(buffer).cast("B")
                 view[: len(rest)] = rest
