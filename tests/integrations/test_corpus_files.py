@@ -169,6 +169,7 @@ GOOD_JSON, GOOD_CSV = as_json(["hello"] * 50, "\n\n"), as_csv(["two\nlines"] * 5
         ("a.jsonl", GOOD_JSON + '{"text": "", "text": ""}', "row 50 .* more than one field"),
         ("a.jsonl", GOOD_JSON + "null", "row 50 .* one whole object on each line"),
         ("a.jsonl", GOOD_JSON.encode() + b'{"text": "\xe9"}', "row 50 .* not valid UTF-8"),
+        ("a.json", '{\n  "text": "a"\n}', "row 0 .* one whole object on each line"),
         ("a.json", '[{"text": "a"}]', "row 0 .* holds an array"),
         ("a.csv", GOOD_CSV + "1,a,b\n", r"row 50 \(line 102\) has 3 fields, but the header has 2"),
         ("a.csv", GOOD_CSV + "1\n", "row 50 .* has 1 field"),

@@ -39,6 +39,16 @@ def json_parts(source: Source) -> Iterator[Part]:
         yield Part(read, block.data.size, block.position)
 
 
+def _has_only_objects(data: pa.Buffer) -> bool:
+    """Tells whether each line that is not empty starts an object. A `null` crashes old pyarrow."""
+    text = np.frombuffer(data, np.uint8)
+    for lines in lines_of(text, PART_ROWS):
+        addresses, sizes = lines.places.T
+        if (text[addresses[sizes > 0] - data.address] != ord("{")).any():
+            return False
+    return True
+
+
 def _parsed(options: Any, data: pa.Buffer) -> pa.Table | None:
     """Returns what pyarrow makes of some lines, or None if it refuses them."""
     for step in (_JSON_STEP, data.size + 1):  # It refuses a line that spans a whole step.
@@ -49,7 +59,7 @@ def _parsed(options: Any, data: pa.Buffer) -> pa.Table | None:
 
 
 def _read_json(source: Source, options: Any, block: Block) -> Iterator[Inputs]:
-    table = _parsed(options, block.data)
+    table = _parsed(options, block.data) if _has_only_objects(block.data) else None
     if table is None or any(column.null_count for column in table.columns):
         yield _read_line_by_line(source, block)
     else:
@@ -57,7 +67,7 @@ def _read_json(source: Source, options: Any, block: Block) -> Iterator[Inputs]:
 
 
 def _read_line_by_line(source: Source, block: Block) -> Inputs:
-    """Finds the line that pyarrow refused. It may be valid after all, as a lone surrogate is."""
+    """Finds the line that pyarrow cannot take. It may be valid, as a lone surrogate is."""
     texts: list[list[Any]] = [[] for _ in source.columns]
     offset = block.offset
     for line in block.data.to_pybytes().splitlines(keepends=True):
