@@ -62,7 +62,7 @@ def container(request):
 @pytest.fixture
 def in_place(monkeypatch):
     """Fails a test that reads Arrow's strings in any other way."""
-    for name in ("text.inputs._listed", "integrations.stream.gather"):
+    for name in ("text.inputs._listed", "integrations.rows.gather"):
         monkeypatch.setattr(f"lodestar_torch.{name}", lambda *_: pytest.fail("a list was made"))
     monkeypatch.setattr(Utf8Strings, "__getitem__", lambda *_: pytest.fail("a str was made"))
 
