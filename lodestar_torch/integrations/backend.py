@@ -93,6 +93,8 @@ class WatchedBackend:
     ) -> None:
         self.raw, self.unwritable, self._origin = raw, unwritable, origin
         self._origin_settings = origin_settings or (origin and self._text_settings())
+        # These run for each token, and `__getattr__` would take longer than they do.
+        vars(self).update(token_to_id=raw.token_to_id, id_to_token=raw.id_to_token)
         self._lent: tuple[str, ...] = ()  # These parts have been in a caller's hands.
         self._built: Any = None
         self._seen: dict[str, Any] = {}  # Each part had these settings when `_built` was made.

@@ -56,6 +56,7 @@ _KEY_ORDER = (
     "offset_mapping",
     "overflow_to_sample_mapping",
 )
+_UNPADDED = PaddingStrategy.DO_NOT_PAD
 _HUB_KEYWORDS = ("subfolder", "revision", "cache_dir", "token", "local_files_only")
 # These keywords of `from_pretrained` are no settings of the tokenizer.
 _LOADING_KEYWORDS = (*_HUB_KEYWORDS, "config", "proxies", "force_download", "post_processor")
@@ -124,6 +125,20 @@ class TransformersTokenizer(TokenizersBackend):
 
     def _switch_to_input_mode(self) -> None:
         """Each call looks for this, and it is slow to find an attribute missing."""
+
+    # Each padded call reads these two, which transformers finds only after a slow search.
+
+    @property
+    def pad_token(self) -> str | None:
+        """The token that fills short rows, or None. Assign to it to choose another."""
+        token = self._special_tokens_map.get("pad_token")
+        return None if token is None else str(token)
+
+    @property
+    def pad_token_id(self) -> int | None:
+        """The id of `pad_token`, or None."""
+        token = self.pad_token
+        return None if token is None else self._convert_token_to_id_with_added_voc(token)
 
     @property
     def tokenizer(self) -> "Tokenizer[Any]":
@@ -318,7 +333,7 @@ class TransformersTokenizer(TokenizersBackend):
         as_text = (
             self.split_special_tokens if split_special_tokens is None else split_special_tokens
         )
-        pads = padding_strategy and padding_strategy is not PaddingStrategy.DO_NOT_PAD
+        pads = padding_strategy and padding_strategy is not _UNPADDED
         pipeline = self._engine.pipeline(not as_text, self.pad_token_id if pads else None)
         request = pipeline.request(inputs.shape, **keywords)
         as_tensors = return_tensors == "pt" and request.pads
