@@ -2,6 +2,7 @@
 
 import re
 
+from .._jit import PACKAGE
 from .._jit.compile import preload_all
 from ..text.inputs import SINGLES, gather
 from . import output
@@ -15,7 +16,9 @@ _TEXTS = ["These rows are enough to start the helper threads."] * 4096
 def warm_up(pipeline: Pipeline) -> None:
     """Loads every kernel but those of other kinds of model, and makes the memo and the tables."""
     own = _MODEL_FOLDER.findall(type(pipeline.spec.model).__module__)
-    preload_all(lambda module: _MODEL_FOLDER.findall(module) in ([], own))
+    preload_all(
+        lambda name: name.startswith(f"{PACKAGE}.") and _MODEL_FOLDER.findall(name) in ([], own)
+    )
     pipeline.table.decoder.decode([], False)
     routes = [route := pipeline.route(None)]
     if route.takes_triton and triton_failure(route.device) is None:

@@ -256,7 +256,7 @@ def test_loading_leaves_most_of_numba_unimported(tiny):
 def test_every_entry_can_be_stored_or_loaded_at_once(tiny):
     start = "import tiny.late; from tiny._jit import compile as jit; "
     assert tiny.run(start + "print(jit.store_all())") == ("2", COMPILED)
-    code = f"{start} jit.preload_all(); jit.cached = None; {ADD}; {ADD_LATE}"
+    code = f"{start} jit.preload_all(bool); jit.cached = None; {ADD}; {ADD_LATE}"
     assert tiny.run(code) == ("11\n11", LOADED)
 
 
