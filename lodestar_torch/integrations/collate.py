@@ -29,7 +29,7 @@ from ..text.inputs import PAIRS, SINGLES, Inputs, gather
 from ..text.words_buffer import WordsBuffer
 from ..tokenizer import Tokenizer
 from .mask_keys import SeededKeys, key_from_torch
-from .samples import SampleKeys, read_samples
+from .samples import SEQUENCES, SampleKeys, read_samples
 
 
 @dataclass(frozen=True)
@@ -265,7 +265,7 @@ class Collator:
 
 
 def _is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, SEQUENCES) or getattr(value, "ndim", 0) > 0
 
 
 def _as_labels(values: list[Any]) -> NDArray[Any]:
@@ -285,7 +285,7 @@ def _flat_word_labels(labels: list[Any], word_counts: list[int]) -> tuple[Any, A
             raise TypeError(f"sample {row} has one label, but others have a label for each word")
         if len(own) != words:
             raise ValueError(f"sample {row} has {words} words, but {len(own)} labels")
-    lists = (own if isinstance(own, list | tuple) else own.tolist() for own in labels)
+    lists = (own if isinstance(own, SEQUENCES) else own.tolist() for own in labels)
     flat = _as_labels(list(chain.from_iterable(lists)))
     is_real = flat.dtype.kind == "f" and flat.size
     return flat if is_real else flat.astype(np.int64), np.cumsum([0, *word_counts[:-1]])

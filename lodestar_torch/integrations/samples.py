@@ -9,6 +9,8 @@ import numpy as np
 
 from ..text.inputs import Inputs, check_collection, gather
 
+SEQUENCES = list, tuple  # Writing `list | tuple` would build a union for each sample.
+
 _ACCEPTED = (
     "A sample is a str; a tuple (text, label) or (text, text_pair, label); or a dict or another "
     "row with named fields. In the text's place stands a str, a list of words, or a tuple "
@@ -117,11 +119,13 @@ def _by_name(samples: Sequence[Any], keys: SampleKeys) -> tuple[list[Any], dict[
 def _is_words(text: Any) -> bool:
     """Tells whether this is a flat list. The text stage then checks each of its words."""
     is_list = isinstance(text, list) or getattr(text, "ndim", 0) == 1
-    return is_list and not isinstance(next(iter(text), ""), list | tuple)
+    return is_list and not isinstance(next(iter(text), ""), SEQUENCES)
 
 
 def _kind_of(text: Any) -> tuple[bool, bool] | None:
     """Returns whether this is a pair and whether it is split into words, or None for no text."""
+    if type(text) is list and text and type(text[0]) is str:
+        return False, True
     if isinstance(text, str):
         return False, False
     if not isinstance(text, tuple):

@@ -180,9 +180,12 @@ class _Batcher:
             with torch.inference_mode(False):
                 return self._batch(scratch)
         batch = finish_for(scratch.request)(scratch)
-        if (samples := samples_of(batch)) is None:
-            samples = output.row_samples(scratch)
-        batch.__dict__["indices"] = output.as_returned(scratch.first_row + samples, scratch.request)
+        first, samples = scratch.first_row, samples_of(batch)
+        if samples is None and self.max_tokens is None:
+            indices = np.arange(first, first + scratch.rows)
+        else:
+            indices = first + (output.row_samples(scratch) if samples is None else samples)
+        batch.__dict__["indices"] = output.as_returned(indices, scratch.request)
         return batch
 
 
