@@ -19,8 +19,8 @@ case $mode in
 pack)
     rm -rf .offline/wheels && mkdir -p $corpus
     cp -f "$2"/*.jsonl.gz $corpus
-    PYTHONPATH=$PYTHONPATH:tests python3 -c \
-        'import test_models; [test_models.hub_folder(name) for name in test_models.MODELS]'
+    PYTHONPATH=$PYTHONPATH:tests:tests/models python3 -c \
+        'import test_wordpiece as t; [t.hub_folder(name) for name in t.MODELS]'
     python3 -m pip download --quiet --no-deps --only-binary :all: --python-version 3.12 \
         --dest .offline/wheels nanotoken tokenizers==$oracle
     du -sh .offline
@@ -53,8 +53,9 @@ vocabulary = lt.WordPieceVocabulary(["[PAD]", "[UNK]", "[CLS]", "[SEP]"])
 lt.BertTokenizer.create(vocabulary, device=device, matcher="triton")
 END
 
-files=(tests/text tests/batch/test_rows.py tests/models/test_{triton,wordpiece,memo}.py
-    tests/runtime/test_{routes,single_text}.py tests/integrations/test_{collate,stream}.py
+files=(tests/text/test_{text,added_tokens,inputs}.py tests/batch/test_{rows,packed}.py
+    tests/models/test_{triton,wordpiece,memo}.py
+    tests/runtime/test_{routes,single_text}.py tests/integrations/test_{collate,stream,masking}.py
     tests/jit/test_threads.py)
 
 step() {
