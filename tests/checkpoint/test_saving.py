@@ -186,9 +186,11 @@ def test_a_folder_under_the_home_folder(tmp_path, monkeypatch):
     assert lt.BertTokenizer.from_pretrained("~/tok").vocabulary.ids == small().vocabulary.ids
 
 
-@pytest.mark.parametrize("name", ["bert", "wordpiece", "unigram", "unigram_spaces", "t5"])
-def test_a_folder_that_version_0_1_saved_opens_whole(name):
-    """results.json holds what that version's tokenizer gave before it was saved."""
+@pytest.mark.parametrize(
+    "name", ["bert", "wordpiece", "unigram", "unigram_spaces", "t5", "unigram_0_2", "bpe_0_2"]
+)
+def test_a_folder_that_a_release_saved_opens_whole(name):
+    """results.json holds what each gave before it was saved, by 0.1 unless its name says."""
     recorded = json.loads((RELEASED / "results.json").read_bytes())
     texts, expected = recorded["texts"], recorded[name]
     tok = getattr(lt, expected["class"]).from_pretrained(RELEASED / name, device="cpu")
