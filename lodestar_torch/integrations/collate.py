@@ -3,7 +3,6 @@
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Self, cast
 
@@ -280,15 +279,19 @@ def _as_labels(values: list[Any]) -> NDArray[Any]:
 
 def _flat_word_labels(labels: list[Any], word_counts: list[int]) -> tuple[Any, Any]:
     """Returns all the samples' labels end to end, and the index at which each sample's start."""
+    values: list[Any] = []
+    firsts = []
     for row, (own, words) in enumerate(zip(labels, word_counts, strict=True)):
-        if not _is_sequence(own):
+        is_list = isinstance(own, SEQUENCES)
+        if not (is_list or _is_sequence(own)):
             raise TypeError(f"sample {row} has one label, but others have a label for each word")
         if len(own) != words:
             raise ValueError(f"sample {row} has {words} words, but {len(own)} labels")
-    lists = (own if isinstance(own, SEQUENCES) else own.tolist() for own in labels)
-    flat = _as_labels(list(chain.from_iterable(lists)))
+        firsts.append(len(values))
+        values += own if is_list else own.tolist()
+    flat = _as_labels(values)
     is_real = flat.dtype.kind == "f" and flat.size
-    return flat if is_real else flat.astype(np.int64), np.cumsum([0, *word_counts[:-1]])
+    return flat if is_real else flat.astype(np.int64, copy=False), np.array(firsts)
 
 
 def _collate_numbers(values: list[Any], **_: Any) -> torch.Tensor:
