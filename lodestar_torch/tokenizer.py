@@ -233,9 +233,8 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
     ) -> Self:
         tokenizer = cls(replace(spec, rows=replace(spec.rows, **row_settings)), device, matcher)
         if device is not None or matcher == "triton":
-            tokenizer.pipeline.route(
-                None
-            )  # A choice that cannot work should fail here, not at a call.
+            # A choice that cannot work should fail here, not at a call.
+            tokenizer.pipeline.route(None)
         return tokenizer
 
     def with_added_tokens(

@@ -14,9 +14,10 @@ from typing import Any, TypeVar, cast
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from . import access, internals, machine  # noqa: F401 (Importing `access` teaches Numba our syntax.)
+from . import access, builtins, internals, machine  # noqa: F401 (These teach Numba our syntax.)
 from .arguments import python_wrapper
 from .cache import cached
+from .collector import without_collecting
 from .internals import cgutils, global_compiler_lock
 from .lowering import Code, define_call, numba_type
 
@@ -74,6 +75,7 @@ class Kernel:
         """Emits a call. Returns whether it failed, its error if so, and its result."""
         return internals.call(*code, self.declare(code), self.signature, values)
 
+    @without_collecting()
     def machine_code(self) -> bytes:
         """Returns an object file that holds the kernel, its callees and a wrapper for Python."""
         _announce_compiling()

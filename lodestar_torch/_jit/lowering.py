@@ -225,15 +225,17 @@ def define_call(
     )
 
 
-def primitive(returns: Any, *, overloads: Any = None) -> Callable[[Callable[..., Any]], Any]:
+def primitive(
+    returns: Any, *, overloads: Any = None, first: type[types.Type] = SpanType
+) -> Callable[[Callable[..., Any]], Any]:
     """Makes `emit(code, *arguments)`, which writes LLVM IR, callable in kernels without `code`.
 
     `returns` is a Numba type, or a function from the argument types to one. With `overloads`, the
-    primitive is that builtin or operator for spans.
+    primitive is that builtin or operator, wherever its first argument has the type `first`.
     """
 
     def signature_for(*kinds: types.Type) -> Any:
-        if overloads and not isinstance(kinds[0], SpanType):
+        if overloads and not isinstance(kinds[0], first):
             return None
         result = returns if isinstance(returns, types.Type) else returns(*kinds)
         return result(*map(types.unliteral, kinds))
@@ -245,7 +247,7 @@ def primitive(returns: Any, *, overloads: Any = None) -> Callable[[Callable[...,
                 return code.context.make_tuple(code.builder, signature.return_type, result)
             return code.context.get_dummy_value() if result is None else result
 
-        define_call(overloads or emit, signature_for, lower, first=(SpanType,) if overloads else ())
+        define_call(overloads or emit, signature_for, lower, first=(first,) if overloads else ())
         return emit
 
     return register

@@ -47,11 +47,7 @@ def select(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Valu
 
 
 @primitive(types.float64)
-def larger(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
-    """Returns the larger float in one instruction. `max` takes several, to allow for NaNs."""
-    return code.builder.select(code.builder.fcmp_ordered(">", one, other), one, other)
-
-
-@primitive(types.float64)
-def smaller(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
-    return code.builder.select(code.builder.fcmp_ordered("<", one, other), one, other)
+def add_as_float32(code: Code, one: ir.Value, other: ir.Value) -> ir.Value:
+    """Rounds two numbers to float32, and adds them in that precision."""
+    b, narrow = code.builder, ir.FloatType()
+    return b.fpext(b.fadd(b.fptrunc(one, narrow), b.fptrunc(other, narrow)), one.type)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._jit.collector import without_collecting
 from ..text.added import AddedToken
 from .classes import BERT, GENERIC, class_of
 from .folder import CONFIG_FILE, Folder
@@ -78,7 +79,8 @@ class SpecialTokens:
 def reading(folder: Folder) -> Iterator[None]:
     """Reports a missing or mistyped field as a fault of the files."""
     try:
-        yield
+        with without_collecting():
+            yield
     except (KeyError, IndexError, TypeError, AttributeError, UnicodeError) as error:
         raise ValueError(f"{folder.name}: the tokenizer files are malformed ({error!r})") from error
 

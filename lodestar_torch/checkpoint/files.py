@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from typing import IO, Any, TypeVar
 
+from .._jit.collector import without_collecting
 from ..text.trie import MOST_IDS
 
 Source = str | os.PathLike[str] | IO[bytes]
@@ -126,6 +127,7 @@ def read_text(source: Source, limits: LoadLimits) -> str:
     return text
 
 
+@without_collecting()
 def parse_json(text: str, name: str) -> dict[str, Any]:
     try:
         content = json.loads(text)

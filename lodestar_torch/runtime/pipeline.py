@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from .._jit.collector import without_collecting
 from ..batch.display import LIVE_TABLES
 from ..batch.plan import PLANNED
 from ..batch.request import Request, request_maker
@@ -48,7 +49,8 @@ class Pipeline:
         encoder: Encoder | None = None,
     ) -> None:
         self.spec, self.device_given, self.matcher = spec, device, check_matcher(matcher)
-        self.encoder: Encoder = encoder or spec.model.encoder(spec, True, True, None)
+        with without_collecting():
+            self.encoder: Encoder = encoder or spec.model.encoder(spec, True, True, None)
         self.table, self.key = TokenTable(spec, self.encoder), secrets.randbits(62)
         self.request = request_maker(spec.rows, self.encoder)
         LIVE_TABLES[self.key] = self.table

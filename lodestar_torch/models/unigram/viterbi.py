@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._jit.compile import inline, kernel
 from ..._jit.memory import Buffer, Bytes, Float32s, Int32s, Int64s, Span, Struct
-from ..._jit.scalars import larger, select, smaller
+from ..._jit.scalars import add_as_float32, select
 from ..._jit.spans import append, clear, items, reserve
 from ...text.trie import FIRST_ROOT, try_step
 from ...text.unicode import utf8_size
@@ -38,11 +38,6 @@ class Lattice(Struct):
 
 
 @inline
-def add_score(total: float, score: float) -> float:
-    return np.float32(total) + np.float32(score)  # type: ignore[return-value]
-
-
-@inline
 def score_of(scores: Float32s, piece: int) -> float:
     return scores[piece + 1]
 
@@ -52,7 +47,7 @@ def _extended(total: float, scores: Float32s, wide_scores: Span[np.float64], pie
     """Returns a path's total with one more piece, in the precision of the scores that are given."""
     if len(wide_scores):
         return total + wide_scores[piece + 1]
-    return add_score(total, score_of(scores, piece))
+    return add_as_float32(total, score_of(scores, piece))
 
 
 @inline
@@ -67,7 +62,7 @@ def _offer(
     """Keeps a path if it is the best so far. There is no branch, since none could be predicted."""
     best = totals[end]
     choices[end] = select(total > best, choice, choices[end])
-    totals[end], rivals[end] = larger(total, best), larger(smaller(total, best), rivals[end])
+    totals[end], rivals[end] = max(total, best), max(min(total, best), rivals[end])
 
 
 @kernel
@@ -87,7 +82,7 @@ def best_path(lattice: Lattice, word: Bytes, total: float) -> tuple[float, int]:
         # The rivals can stay as they are, since the bound never reaches this far.
         if abs(here) > RESTART and not len(wide_scores):
             for i in range(start, furthest + 1):
-                totals[i] = add_score(totals[i], -here)
+                totals[i] = add_as_float32(totals[i], -here)
             here = 0.0
         char_end, base, is_covered = start + utf8_size(word[start]), FIRST_ROOT, False
         for end in range(start + 1, size + 1):

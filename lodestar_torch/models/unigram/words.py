@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._jit.compile import inline, kernel
 from ..._jit.memory import Buffer, Bytes, Float32s, Int32s, Struct
-from ..._jit.scalars import low_bits
+from ..._jit.scalars import add_as_float32, low_bits
 from ..._jit.simd import BLOCK, LANES, equal, load_block, store_positions
 from ..._jit.spans import append, items, reserve, subspan
 from ...text.charsmap import Charsmap, Normalized
@@ -18,7 +18,7 @@ from ...text.words import SLACK
 from .. import memo as memos
 from ..memo import SLOT_IDS, MemoCursor
 from ..tokens import Tokens
-from .viterbi import UNKNOWN, Lattice, add_score, best_path, path_piece, score_of
+from .viterbi import UNKNOWN, Lattice, best_path, path_piece, score_of
 
 SYMBOL_UTF8 = 0x8196E2  # These are the three bytes of `▁`, in little-endian order.
 
@@ -108,7 +108,7 @@ def _add_up(work: Workspace, tokens: Tokens) -> float:
     """Brings the running score up to date. Most texts end before anything needs it."""
     ids, scores, total = items(tokens.ids), work.lattice.scores, work.total[0]
     for i in range(work.added_up, len(ids)):
-        total = add_score(total, score_of(scores, ids[i]))
+        total = add_as_float32(total, score_of(scores, ids[i]))
     work.total[0], work.added_up = total, len(ids)
     return total
 
