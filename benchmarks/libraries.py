@@ -119,6 +119,9 @@ class Lodestar(CalledLikeTransformers):
     def padded(self, texts: Texts) -> Any:
         return self.tok(texts, max_length=self.length)
 
+    def arrays(self, texts: Texts) -> Any:
+        return self.tok(texts, max_length=self.length, return_tensors="np")
+
     def one_call(self, texts: Texts) -> Any:
         return self.tok(texts[0], max_length=self.length)
 
@@ -233,6 +236,9 @@ class Nanotoken(Library):
     def padded(self, texts: Texts) -> Any:
         arrays = self.tok.encode_batch_padded(texts, max_length=self.length)
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def arrays(self, texts: Texts) -> Any:
+        return self.tok.encode_batch_padded(texts, max_length=self.length)
 
     def one_call(self, texts: Texts) -> Any:
         return self.compatible(

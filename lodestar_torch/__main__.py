@@ -5,8 +5,6 @@ from typing import Any
 
 from ._jit.compile import store_all
 from .check import check
-from .models.wordpiece import train  # noqa: F401 (`--compile` builds what has been imported.)
-from .runtime import tally  # noqa: F401
 from .tokenizer import Tokenizer
 
 _DEFAULT_MODEL = "google-bert/bert-base-uncased"

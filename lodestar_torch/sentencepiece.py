@@ -20,6 +20,7 @@ from .models.unigram.vocabulary import (
 from .runtime.devices import Device
 from .runtime.route import Matcher
 from .runtime.single import Token
+from .text.arguments import flag
 from .tokenizer import Tokenizer
 
 
@@ -156,7 +157,5 @@ class SentencePieceTokenizer(Tokenizer[Unigram]):
         return super()._role(role)
 
 
-def _checked_flag(split_on_special_tokens: bool | None) -> bool | None:
-    if not isinstance(split_on_special_tokens, bool | None):
-        raise TypeError(f"split_on_special_tokens must be bool, not {split_on_special_tokens!r}")
-    return split_on_special_tokens
+def _checked_flag(given: bool | None) -> bool | None:
+    return None if given is None else flag("split_on_special_tokens", given)

@@ -28,9 +28,9 @@ from .models.decode import DecodeResult, tidy
 from .models.spec_files import Json, checkpoint_json
 from .models.wordpiece.options import WordPieceOptions
 from .runtime import into_out, output, single
-from .runtime.devices import Device
+from .runtime.devices import CPU, Device
 from .runtime.lists import ids_as_list
-from .runtime.packed import packed
+from .runtime.packed import finish_for
 from .runtime.pipeline import Pipeline
 from .runtime.route import Matcher
 from .runtime.single import Prefix, Token, TokenIndex, one_text
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 
 Embedder = TypeVar("Embedder")
 TextInput = str | Iterable[str] | Iterable[Sequence[str]]
+_PLAIN_TEXTS = (list, str)  # A kernel can read these as they are.
 
 
 class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
@@ -170,24 +171,19 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         hub = HubOptions(
             revision=revision, cache_dir=cache_dir, token=token, local_files_only=local_files_only
         )
-        open_folder = functools.partial(
-            Folder,
+        if cls._model_kind:  # The options are checked before anything is downloaded.
+            cls._spec_reader(options, keywords)
+        kinds = [cls] if cls._model_kind else _kinds()
+        files = tuple(file for kind in kinds for file in kind._model_files)
+        folder = Folder(
             name,
+            files,
             limits=limits or LoadLimits(),
             hub=hub,
             subfolder=subfolder,
             settings=settings,
         )
-        if cls._model_kind:  # The options are checked before anything is downloaded.
-            read_spec = cls._spec_reader(options, keywords)
-            folder = open_folder(cls._model_files)
-        else:
-            folder = open_folder(tuple(file for kind in _kinds() for file in kind._model_files))
-            with reading(folder):
-                cls = _kind_of(folder)._class_for(folder, options, keywords)
-            read_spec = cls._spec_reader(options, keywords)
-        with reading(folder):
-            spec = read_spec(folder)
+        cls, spec = cls._read(folder, options, keywords)
         return cls._build(spec, device, matcher, **row_settings)
 
     @classmethod
@@ -218,14 +214,20 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         from .integrations import live
 
         row_settings = {key: keywords.pop(key) for key in ROW_KEYWORDS if key in keywords}
-        folder = live.folder_of(tokenizer)
+        cls, spec = cls._read(live.folder_of(tokenizer), None, keywords)
+        return cls._build(live.settled(spec, tokenizer), device, matcher, **row_settings)
+
+    @classmethod
+    def _read(
+        cls, folder: Folder, options: Any, keywords: dict[str, Any]
+    ) -> tuple[type[Self], Spec[AnyModel]]:
+        """Returns a checkpoint's spec, and its class. Only `Tokenizer` itself picks another."""
         if not cls._model_kind:
             with reading(folder):
-                cls = _kind_of(folder)._class_for(folder, None, keywords)
-        read_spec = cls._spec_reader(None, keywords)
+                cls = _kind_of(folder)._class_for(folder, options, keywords)
+        read_spec = cls._spec_reader(options, keywords)
         with reading(folder):
-            spec = read_spec(folder)
-        return cls._build(live.settled(spec, tokenizer), device, matcher, **row_settings)
+            return cls, read_spec(folder)
 
     @classmethod
     def _build(
@@ -301,7 +303,6 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         It compiles or loads the kernels, Triton's included, builds the memo and the tables for
         decoding, and starts the helper threads. Call it before a server takes requests. If
         `python -m lodestar_torch --compile` has run on this install, nothing compiles for the CPU.
-        Only `profile` and `train_new` still load kernels of their own at first use.
         """
         warm_up(self.pipeline)
         return self
@@ -451,16 +452,22 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         >>> tok.decode_batch(windows.input_ids)
         ['[CLS] a b c [SEP]', '[CLS] c d e [SEP]']
         """
-        inputs = gather(texts, text_pair, keywords.get("is_split_into_words", False))
         pipeline = self.pipeline
-        if out is None:
-            request = pipeline.request(inputs.shape, **keywords)
-            is_torch = request.gives_tensors
-            route = pipeline.route(device) if is_torch else pipeline.route_to_arrays(device)
-            return pipeline.run(inputs, request, route, packed if request.packed else output.padded)
-        request = pipeline.request(inputs.shape, **into_out.keywords_for(out, keywords))
-        route = pipeline.route(out["input_ids"].device)
-        return pipeline.run(inputs, request, route, functools.partial(into_out.write_into, out))
+        is_plain = text_pair is None and out is None and type(texts) in _PLAIN_TEXTS
+        if is_plain and (batch := pipeline.direct("batch", SINGLES, device, **keywords)(texts)):
+            return batch
+        inputs = gather(texts, text_pair, keywords.get("is_split_into_words", False))
+        if out is not None:
+            request = pipeline.request(inputs.shape, **into_out.keywords_for(out, keywords))
+            route = pipeline.route(out["input_ids"].device)
+            return pipeline.run(inputs, request, route, functools.partial(into_out.write_into, out))
+        if not (is_plain and inputs.shape == SINGLES):  # Only now are these texts a plain list.
+            direct = pipeline.direct("batch", inputs.shape, device, **keywords)
+            if batch := direct(inputs.strings):
+                return batch
+        request = pipeline.request(inputs.shape, **keywords)
+        route = pipeline.route_for(request, device)
+        return pipeline.run(inputs, request, route, finish_for(request))
 
     def encode_ragged(
         self,
@@ -495,15 +502,17 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         ([101, 7592, 1010, 2088, 102, 101, 7632, 102], [0, 5, 8])
         """
         inputs, pipeline = gather(texts, text_pair, is_split_into_words), self.pipeline
-        request = pipeline.request(
-            inputs.shape,
-            padding=False,
-            truncation=truncation,
-            max_length=max_length,
-            truncation_side=truncation_side,
-            add_special_tokens=add_special_tokens,
-            dtype=dtype,
-        )
+        keywords = {
+            "padding": False,
+            "truncation": truncation,
+            "max_length": max_length,
+            "truncation_side": truncation_side,
+            "add_special_tokens": add_special_tokens,
+            "dtype": dtype,
+        }
+        if tensors := pipeline.direct("ragged", inputs.shape, device, **keywords)(inputs.strings):
+            return tuple.__new__(Ragged, tensors)  # This skips a `__new__` that is Python code.
+        request = pipeline.request(inputs.shape, **keywords)
         return pipeline.run(inputs, request, pipeline.route(device), output.ragged)
 
     def stream(
@@ -713,9 +722,10 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         [101, 7592, 1010, 2088, 999, 102]
         """
         pipeline = self.pipeline.with_stages(consider_normalization, consider_pre_tokenization)
-        request = pipeline.request(
-            SINGLES, add_special_tokens=add_special_tokens, dtype=torch.int32
-        )
+        direct = pipeline.direct("ids", SINGLES, CPU, add_special_tokens=add_special_tokens)
+        if (ids := direct(text)) is not None:
+            return ids
+        request = pipeline.request(SINGLES, add_special_tokens=add_special_tokens)
         return pipeline.run(one_text(text), request, None, ids_as_list)
 
     def encode_to_tokens(
@@ -821,8 +831,11 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
         >>> tok.count_tokens("Try tokenizing"), tok.count_tokens(["Hi", ""])
         (3, tensor([1, 0]))
         """
-        inputs = gather(text)
         pipeline = self.pipeline.with_stages(consider_normalization, consider_pre_tokenization)
+        direct = pipeline.direct("count", SINGLES, CPU, add_special_tokens=False)
+        if (count := direct(text)) is not None:
+            return count
+        inputs = gather(text)
         request = pipeline.request(inputs.shape, add_special_tokens=False)
         if isinstance(text, str):
             return pipeline.run(inputs, request, None, output.total)

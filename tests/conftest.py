@@ -100,7 +100,8 @@ def tiny_chunks(monkeypatch):
     monkeypatch.setattr("lodestar_torch.runtime.scratch.LARGEST_CHUNK", 50)
     monkeypatch.setattr("lodestar_torch.runtime.scratch.HELPERS_CAN_LOCATE", True)
     monkeypatch.setattr("lodestar_torch._jit.threads.HANDING_OVER", 2)
-    monkeypatch.setattr("lodestar_torch.runtime.scratch.perf_counter_ns", lambda: 0)  # no breaks
+    monkeypatch.setattr("lodestar_torch._jit.threads.SHORT_BREAK", 1 << 62)
+    monkeypatch.setattr("lodestar_torch.runtime.scratch._THREAD_LIMIT", (4).__int__)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
 
 

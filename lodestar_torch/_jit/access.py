@@ -11,6 +11,7 @@ from .internals import type_attributes
 from .lowering import (
     BufferType,
     Code,
+    ObjectType,
     PointersType,
     SpanCode,
     SpanType,
@@ -77,18 +78,18 @@ def _get_field(context: Any, b: ir.IRBuilder, owner: Any, cells: ir.Value, name:
         if len(kind.items) == 1:
             return code.span_in(cell, kind.items[0])
         return code.span(*(b.load(code.cell(cell, i)) for i in (ADDRESS, SIZE, ITEM_SIZE)))
-    if isinstance(kind, StructType):
-        return b.inttoptr(b.load(cell), cell.type)
+    if isinstance(kind, StructType | ObjectType):
+        return b.inttoptr(b.load(cell), context.get_value_type(kind))
     return context.cast(b, b.load(cell), types.int64, kind)
 
 
 def _set_field(context: Any, b: ir.IRBuilder, signature: Any, values: Any, name: str) -> None:
-    """A span or struct that a kernel stores is only borrowed: nothing here keeps it alive."""
+    """A span, struct or object that a kernel stores is only borrowed, and is not kept alive."""
     code, (owner, kind), (cells, value) = Code(context, b), signature.args, values
     if isinstance(kind, SpanType):
         span = SpanCode(code, kind, value)
         parts = [b.ptrtoint(span.address, i64), span.length, span.item_size]
-    elif isinstance(kind, StructType):
+    elif isinstance(kind, StructType | ObjectType):
         parts = [b.ptrtoint(value, i64)]
     else:
         parts = [context.cast(b, value, kind, types.int64)]

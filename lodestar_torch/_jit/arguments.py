@@ -10,7 +10,7 @@ from numba import types
 
 from . import internals
 from .internals import cgutils
-from .lowering import OBJECT, POINTER, Code, SpanType, StructType, i8, i32, i64
+from .lowering import OBJECT, POINTER, Code, SpanType, StructType, i8, i32, i64, primitive
 from .machine import ARRAY_TYPE, EXPORTED
 
 # These are the leading fields of `PyArrayObject` and `PyArray_Descr`, which NumPy 2's ABI fixes.
@@ -34,14 +34,23 @@ def _require(code: Code, condition: ir.Value, message: str) -> None:
         b.ret(POINTER(None))
 
 
+def _field(b: ir.IRBuilder, struct: ir.Value, index: int) -> ir.Value:
+    return b.load(b.gep(struct, [i32(0), i32(index)]))
+
+
+@primitive(types.int64)
+def array_address(code: Code, array: ir.Value) -> ir.Value:
+    """Returns where a NumPy array's items start."""
+    b = code.builder
+    return b.ptrtoint(_field(b, b.bitcast(array, _ARRAY.as_pointer()), _DATA), i64)
+
+
 def _take_array(code: Code, given: ir.Value, kind: SpanType, place: str) -> ir.Value:
     b, dtypes = code.builder, [np.dtype(str(item)) for item in kind.items]
     names = " or ".join(map(str, dtypes))
     message = f"{place} must be a contiguous NumPy array of {names}, in native byte order"
 
-    def field(struct: ir.Value, index: int) -> ir.Value:
-        return b.load(b.gep(struct, [i32(0), i32(index)]))
-
+    field = functools.partial(_field, b)
     array_type = b.module.globals.get(ARRAY_TYPE) or ir.GlobalVariable(b.module, i8, ARRAY_TYPE)
     is_array = code.call("PyType_IsSubtype", i32, code.python.get_type(given), array_type)
     _require(code, cgutils.is_not_null(b, is_array), message)
@@ -97,7 +106,10 @@ def python_wrapper(context: Any, kernel: Any) -> ir.Module:
     if thread_state is not None:
         code.python.restore_thread(thread_state)
     with cgutils.if_unlikely(b, failed):
-        internals.set_python_error(context, b, error)
+        # If a call into Python has failed, its own exception stands.
+        with b.if_then(cgutils.is_null(b, code.python.err_occurred())):
+            internals.set_python_error(context, b, error)
         b.ret(POINTER(None))
-    b.ret(code.python.from_native_value(kernel.signature.return_type, result))
+    returns = kernel.signature.return_type
+    b.ret(result if returns == OBJECT else code.python.from_native_value(returns, result))
     return module

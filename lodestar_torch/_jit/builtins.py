@@ -1,16 +1,15 @@
-"""Gives kernels `min`, `max`, `int`, `ord` and `in`.
+"""Gives kernels `min`, `max`, `int` and `ord`.
 
 Numba's own versions are written in Python, and each would be compiled at its first use.
 """
 
 import functools
-import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 
-from .internals import REPLACED_BUILTINS, cgutils
+from .internals import REPLACED_BUILTINS
 from .lowering import Code, define_call, i64, primitive
 
 
@@ -52,13 +51,6 @@ def _ord_signature(char: types.Type) -> Any:
 define_call(
     _ord, _ord_signature, lambda _, signature, __: i64(_ord(signature.args[0].literal_value))
 )
-
-
-@primitive(types.boolean, overloads=operator.contains, first=types.UniTuple)
-def _contains(code: Code, choices: ir.Value, value: ir.Value) -> ir.Value:
-    b = code.builder
-    tests = (b.icmp_signed("==", value, choice) for choice in cgutils.unpack_tuple(b, choices))
-    return functools.reduce(b.or_, tests)
 
 
 REPLACED_BUILTINS.update(min=_min, max=_max, int=_int, ord=_ord)

@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
@@ -31,7 +31,14 @@ _MOST_FILES = 1000  # Old releases and renamed entries also leave files in a fol
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
-def cached(function: Callable[..., Any], build: Callable[[], bytes]) -> bytes:
+class Built(NamedTuple):
+    """An entry's machine code, and the symbols of the other entries that it calls."""
+
+    object_file: bytes
+    callees: list[str]
+
+
+def cached(function: Callable[..., Any], build: Callable[[], Built]) -> Built:
     """Loads an entry's machine code, or else builds and stores it. Hold the compiler lock."""
     modules = imported.copy()
     is_nested = "<locals>" in function.__qualname__  # Then it may depend on a caller's values.
@@ -98,7 +105,7 @@ def _checksum(path: Path, body: bytes) -> bytes:
     return hashlib.sha256(os.fsencode(path.name) + body).digest()
 
 
-def _load(folder: Path, stem: str, modules: dict[str, str | None]) -> bytes | None:
+def _load(folder: Path, stem: str, modules: dict[str, str | None]) -> Built | None:
     for rank, path in enumerate(_latest_first(folder, stem)):
         try:
             data = path.read_bytes()
@@ -113,14 +120,14 @@ def _load(folder: Path, stem: str, modules: dict[str, str | None]) -> bytes | No
             if rank:
                 with suppress(OSError):
                     os.utime(path)  # This keeps a version in use from being removed.
-            return machine_code
+            return Built(*machine_code)
     return None
 
 
-def _store(folder: Path, stem: str, modules: dict[str, str | None], machine_code: bytes) -> None:
+def _store(folder: Path, stem: str, modules: dict[str, str | None], machine_code: Built) -> None:
     """Readers see all of the file or none of it, however many processes write it at once."""
     path = folder / f"{stem}.{digest(sorted(modules.items()))}.nbc"
-    body = pickle.dumps((modules, machine_code))
+    body = pickle.dumps((modules, tuple(machine_code)))
     partial = folder / f"{uuid.uuid4().hex}.partial"
     try:
         partial.write_bytes(_checksum(path, body) + body)

@@ -39,6 +39,20 @@ def raise_any(code: Code, error: ir.Value) -> None:
         internals.return_error(*code, internals.error_at(code.builder, error))
 
 
+@primitive(types.int64)
+def c_function(code: Code, kernel: Any) -> ir.Value:
+    """Returns the address of a C function that passes its one pointer on to a kernel."""
+    module, kind = code.builder.module, ir.FunctionType(ir.VoidType(), [POINTER])
+    function = ir.Function(module, kind, module.get_unique_name("c_function"))
+    function.linkage = "internal"
+    inner = Code(code.context, ir.IRBuilder(function.append_basic_block()))
+    pointer = inner.builder.ptrtoint(function.args[0], i64)
+    takes_int = kernel.signature.args[0] == types.int64
+    try_call(inner, address_of(inner, kernel), pointer if takes_int else function.args[0])
+    inner.builder.ret_void()
+    return code.builder.ptrtoint(function, i64)
+
+
 @primitive(types.none)
 def start_thread(code: Code, kernel: Any, struct: ir.Value) -> None:
     """Calls `kernel(struct)` on a new thread of the system's, if one can be had.
@@ -46,11 +60,4 @@ def start_thread(code: Code, kernel: Any, struct: ir.Value) -> None:
     It needs the GIL. The thread is not a Python thread, which gevent would turn into a greenlet
     that never yields.
     """
-    main = ir.Function(
-        code.builder.module, ir.FunctionType(ir.VoidType(), [POINTER]), "thread_main"
-    )
-    main.linkage = "internal"
-    inner = Code(code.context, ir.IRBuilder(main.append_basic_block()))
-    try_call(inner, address_of(inner, kernel), *main.args)
-    inner.builder.ret_void()
-    code.call("PyThread_start_new_thread", ir.VoidType(), main, struct)
+    code.call("PyThread_start_new_thread", ir.VoidType(), c_function(code, kernel), struct)

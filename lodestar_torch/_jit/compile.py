@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from . import access, builtins, internals, machine  # noqa: F401 (These teach Numba our syntax.)
 from .arguments import python_wrapper
-from .cache import cached
+from .cache import Built, cached
 from .collector import without_collecting
 from .internals import cgutils, global_compiler_lock
 from .lowering import Code, define_call, numba_type
@@ -24,7 +24,6 @@ from .lowering import Code, define_call, numba_type
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KERNELS: dict[str, "Kernel"] = {}  # Each is listed under its symbol.
-_ENTRIES: list[Callable[..., Any]] = []
 
 if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a compiling thread.
     os.register_at_fork(
@@ -48,7 +47,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any], inline: bool = False) -> None:
         self.function, self.name, self.inline = function, function.__name__, inline
-        self.symbol = f"{function.__module__}.{self.name}.{len(_KERNELS)}"
+        self.symbol = f"{function.__module__}.{function.__qualname__}"
         annotations = inspect.get_annotations(function)
         returns = numba_type(annotations.pop("return"))
         self.parameters = list(annotations)
@@ -75,84 +74,107 @@ class Kernel:
         """Emits a call. Returns whether it failed, its error if so, and its result."""
         return internals.call(*code, self.declare(code), self.signature, values)
 
+    def define_as(self, function: Callable[..., Any]) -> None:
+        """Teaches Numba that a call to `function` is a call to this kernel."""
+
+        def emit(code: Code, _: Any, values: Any) -> ir.Value:
+            failed, error, result = self.call(code, values)
+            with cgutils.if_unlikely(code.builder, failed):
+                internals.return_error(*code, error)
+            return result
+
+        vars(function)["kernel"] = self
+        define_call(function, lambda *_: self.signature, emit, inspect.signature(self.function))
+
+
+class Entry(Kernel):
+    """An entry has an object file of its own, which every other entry that calls it shares."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self.callable: Any = functools.partial(self._first_call)
+        self.define_as(functools.update_wrapper(self.callable, function))
+
+    def _first_call(self, *arguments: Any) -> Any:
+        self.load()
+        return self.callable(*arguments)
+
     @without_collecting()
-    def machine_code(self) -> bytes:
-        """Returns an object file that holds the kernel, its callees and a wrapper for Python."""
+    def build(self) -> Built:
+        """Compiles the entry, the kernels that it calls, and a wrapper for Python."""
         _announce_compiling()
         module = llvm.parse_assembly(str(python_wrapper(self.lowered().context, self)))
-        while missing := _KERNELS.keys() & {f.name for f in module.functions if f.is_declaration}:
-            for symbol in sorted(missing):
-                module.link_in(_KERNELS[symbol].lowered().module, preserve=True)
-        return machine.generate(module)
+        linked: list[Kernel] = [self]
+        while linked:
+            for callee in linked:
+                module.link_in(callee.lowered().module, preserve=True)
+            missing = _KERNELS.keys() & {f.name for f in module.functions if f.is_declaration}
+            callees = [_KERNELS[symbol] for symbol in sorted(missing)]
+            linked = [callee for callee in callees if not isinstance(callee, Entry)]
+        return Built(machine.generate(module, self.symbol), sorted(missing))
 
-
-def _define(function: Function, inline: bool) -> Function:
-    callee = vars(function)["kernel"] = Kernel(function, inline)
-
-    def emit(code: Code, _: Any, values: Any) -> ir.Value:
-        failed, error, result = callee.call(code, values)
-        with cgutils.if_unlikely(code.builder, failed):
-            internals.return_error(*code, error)
-        return result
-
-    define_call(function, lambda *_: callee.signature, emit, inspect.signature(function))
-    return function
+    @global_compiler_lock
+    def load(self) -> None:
+        """Compiles or loads the entry and those that it calls, unless that has been done."""
+        if self.callable.func == self._first_call:
+            object_file, callees = cached(self.function, self.build)
+            for symbol in callees:
+                cast(Entry, _KERNELS[symbol]).load()
+            loaded = machine.load(self.name, self.symbol, object_file)
+            # From now on the partial goes straight to the machine code.
+            self.callable.__setstate__((loaded, (), {}, vars(self.callable)))
 
 
 def kernel(function: Function) -> Function:
     """Marks a function that only kernels call, and that is never inlined."""
-    return _define(function, inline=False)
+    Kernel(function).define_as(function)
+    return function
 
 
 def inline(function: Function) -> Function:
-    """Marks a function that only kernels call, and that is always inlined."""
-    return _define(function, inline=True)
+    """Marks a function that is always inlined. Python can call one that uses only ints."""
+    Kernel(function, inline=True).define_as(function)
+    return function
 
 
 def entry(function: Function) -> Function:
-    """Marks a kernel that Python calls, with its arguments by position.
+    """Marks a kernel that Python calls, with its arguments by position. Kernels can call it too.
 
-    It runs without the GIL, unless it takes a Python `object`.
+    Python's call runs without the GIL, unless the entry takes a Python `object`.
     """
+    return cast(Function, Entry(function).callable)
 
-    @global_compiler_lock
-    def load() -> Any:
-        if call.func is first_call:
-            object_file = cached(function, lambda: Kernel(function).machine_code())
-            # From now on the partial goes straight to the machine code.
-            state: Any = machine.load(function.__name__, object_file), (), {}, vars(call)
-            call.__setstate__(state)  # type: ignore[attr-defined]
-        return call.func
 
-    def first_call(*given: Any) -> Any:
-        return load()(*given)
-
-    call = functools.partial(first_call)
-    vars(call)["load"] = load
-    _ENTRIES.append(call)
-    return cast(Function, functools.update_wrapper(call, function))
+def _entries() -> list[Entry]:
+    return [each for each in list(_KERNELS.values()) if isinstance(each, Entry)]
 
 
 def preload(function: Callable[..., Any]) -> None:
     """Compiles or loads an entry now, instead of at its first call."""
-    vars(function)["load"]()
+    vars(function)["kernel"].load()
+
+
+def entry_address(function: Callable[..., Any]) -> int:
+    """Compiles or loads an entry, and returns the address that kernels can `try_call` it by."""
+    preload(function)
+    return llvm.address_of_symbol(vars(function)["kernel"].symbol)
 
 
 def preload_all(is_wanted: Callable[[str], bool]) -> None:
     """Compiles or loads every entry whose module, given by name, is wanted."""
-    for function in _ENTRIES:
-        if is_wanted(function.__module__):
-            preload(function)
+    for each in _entries():
+        if is_wanted(each.function.__module__):
+            each.load()
 
 
 @global_compiler_lock
 def store_all() -> int:
     """Puts every entry that has been defined in the cache, and returns how many there are."""
 
-    def refuse() -> bytes:
+    def refuse() -> Built:
         raise OSError("the kernels cannot be stored; set NUMBA_CACHE_DIR to a writable folder")
 
-    for function in _ENTRIES:
-        preload(function)
-        cached(inspect.unwrap(function), refuse)
-    return len(_ENTRIES)
+    for each in _entries():
+        each.load()
+        cached(each.function, refuse)
+    return len(_entries())

@@ -1,4 +1,4 @@
-"""Gives kernels CPython's C API. All but `chars_at` and the locks need the GIL."""
+"""Lets kernels read Python's objects, and use its locks and its clock. Reading needs the GIL."""
 
 import sys
 
@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 
 from .internals import cgutils
-from .lowering import CHARS, OBJECT, OBJECTS, POINTER, Code, SpanCode, i8, i32, i64, primitive
+from .lowering import CHARS, OBJECTS, Code, i32, i64, primitive
 
 # This says whether helpers may call `is_str` and `locate_str` while their caller holds the GIL. In
 # Python 3.11, locating a string that an old C extension made can allocate, which they must not do.
@@ -26,12 +26,6 @@ def list_items(code: Code, items: ir.Value) -> ir.Value:
     return code.span(address, length, i64(8))
 
 
-@primitive(OBJECT)
-def object_at(code: Code, address: ir.Value) -> ir.Value:
-    """Undoes `address_of`, so that a struct can carry an object to another thread."""
-    return code.builder.inttoptr(address, POINTER)
-
-
 def _has_type_flag(code: Code, item: ir.Value, flag: int) -> ir.Value:
     b = code.builder
     flags = code.call("PyType_GetFlags", i32, code.python.get_type(item))
@@ -46,6 +40,13 @@ def is_str(code: Code, item: ir.Value) -> ir.Value:
 @primitive(types.boolean)
 def is_list(code: Code, item: ir.Value) -> ir.Value:
     return _has_type_flag(code, item, _LIST_FLAG)
+
+
+@primitive(types.boolean)
+def is_plain_list(code: Code, item: ir.Value) -> ir.Value:
+    """Says whether an object is a list and not of a subclass, which might iterate differently."""
+    api = code.python
+    return code.builder.icmp_unsigned("==", api.get_type(item), api.get_c_object("PyList_Type"))
 
 
 @primitive(types.UniTuple(types.int64, 3))
@@ -74,51 +75,6 @@ def natural_number(code: Code, item: ir.Value) -> ir.Value:
     return value
 
 
-def _append_new(code: Code, items: ir.Value, maker: str, *arguments: ir.Value) -> ir.Value:
-    # Python 3.11 would collect at every 700th list, and so go through a large result many times.
-    collects = code.call("PyGC_Disable", i32)
-    new = code.call(maker, POINTER, *arguments)
-    with code.builder.if_then(cgutils.is_not_null(code.builder, collects)):
-        code.call("PyGC_Enable", i32)
-    code.raise_if(cgutils.is_null(code.builder, new), MemoryError, "out of memory")
-    failed = cgutils.is_not_null(code.builder, code.call("PyList_Append", i32, items, new))
-    code.call("Py_DecRef", ir.VoidType(), new)
-    code.raise_if(failed, MemoryError, "out of memory")
-    return new
-
-
-@primitive(types.none)
-def append_str(code: Code, items: ir.Value, utf8: SpanCode) -> None:
-    start = utf8.pointer(i64(0), i8, utf8.length)
-    errors = code.context.insert_const_string(code.builder.module, "replace")
-    _append_new(code, items, "PyUnicode_DecodeUTF8", start, utf8.length, errors)
-
-
-@primitive(OBJECT)
-def append_list(code: Code, items: ir.Value, size: ir.Value) -> ir.Value:
-    """Appends a new list, and returns it. `put_item` must then set each of its items."""
-    return _append_new(code, items, "PyList_New", size)
-
-
-@primitive(types.none)
-def append_repeated(code: Code, items: ir.Value, sequence: ir.Value, count: ir.Value) -> None:
-    """Does `items.append(sequence * count)`."""
-    _append_new(code, items, "PySequence_Repeat", sequence, count)
-
-
-@primitive(types.none)
-def put_item(code: Code, items: SpanCode, index: ir.Value, item: ir.Value) -> None:
-    code.call("Py_IncRef", ir.VoidType(), item)
-    code.builder.store(item, items.pointer(index, POINTER))
-
-
-@primitive(types.none)
-def put_number(code: Code, items: SpanCode, index: ir.Value, value: ir.Value) -> None:
-    number = code.call("PyLong_FromSsize_t", POINTER, value)
-    code.raise_if(cgutils.is_null(code.builder, number), MemoryError, "out of memory")
-    code.builder.store(number, items.pointer(index, POINTER))
-
-
 @primitive(types.int64)
 def new_lock(code: Code) -> ir.Value:
     return code.call("PyThread_allocate_lock", i64)
@@ -132,3 +88,20 @@ def acquire_lock(code: Code, lock: ir.Value) -> None:
 @primitive(types.none)
 def release_lock(code: Code, lock: ir.Value) -> None:
     code.call("PyThread_release_lock", ir.VoidType(), lock)
+
+
+@primitive(types.int64)
+def nanoseconds(code: Code) -> ir.Value:
+    """Reads the clock of `time.perf_counter_ns`."""
+    if sys.version_info < (3, 13):
+        return code.call("_PyTime_GetPerfCounter", i64)
+    now = cgutils.alloca_once(code.builder, i64)
+    code.call("PyTime_PerfCounterRaw", i32, now)
+    return code.builder.load(now)
+
+
+@primitive(types.boolean)
+def is_tracing_memory(code: Code) -> ir.Value:
+    """Says whether tracemalloc is on. Then even a helper thread takes the GIL to allocate."""
+    status = code.call("PyTraceMalloc_Untrack", i32, i32(0), i64(0))
+    return code.builder.icmp_signed("!=", status, i32(-2))  # This status means that it is off.

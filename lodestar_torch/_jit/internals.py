@@ -65,7 +65,7 @@ class _TypingContext(typing.Context):
         self.install_registry(mathdecl.registry)
 
     def resolve_function_type(self, func: Any, args: Any, kws: Any) -> Any:
-        if kws:
+        if kws or isinstance(func, str):  # A str names an operation on constants, not on types.
             return super().resolve_function_type(func, args, kws)
         plain = tuple(types.unliteral(a) if isinstance(a, types.Integer) else a for a in args)
         if (func, plain) not in self._resolved:

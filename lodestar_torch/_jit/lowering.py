@@ -54,12 +54,12 @@ class StructType(types.Type):
 
 
 class ObjectType(types.Type):
-    """A Python object is borrowed, and only kernels that hold the GIL may use it."""
+    """Only kernels that hold the GIL may use a Python object. `objects.py` says who owns one."""
 
 
 CHARS = SpanType(types.uint8, types.uint16, types.uint32)
 INTS = SpanType(types.int16, types.int32, types.int64)
-OBJECT = ObjectType("borrowed_object")
+OBJECT = ObjectType("python_object")
 OBJECTS = PointersType(OBJECT)
 # A span's value is its address, its length and its item size.
 SPAN_LAYOUT = ir.LiteralStructType([POINTER, i64, i64])
@@ -114,15 +114,20 @@ class Code(NamedTuple):
         """Returns Numba's helpers for calls to CPython."""
         return self.context.get_python_api(self.builder)
 
-    def call(self, name: str, returns: ir.Type, *values: ir.Value) -> ir.Value:
-        """Calls a C function or an LLVM intrinsic."""
-        kind = ir.FunctionType(returns, [value.type for value in values])
+    def call(self, name: str, returns: ir.Type, *values: ir.Value, fixed: int = 0) -> ir.Value:
+        """Calls a C function or an LLVM intrinsic. A variadic one has `fixed` named parameters."""
+        kinds = [value.type for value in values]
+        kind = ir.FunctionType(returns, kinds[:fixed] or kinds, var_arg=fixed > 0)
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
         return self.builder.call(function, values)
 
     def raise_if(self, condition: ir.Value, error: type[Exception], message: str) -> None:
         with cgutils.if_unlikely(self.builder, condition):
             return_new_error(*self, error, message)
+
+    def text(self, text: str) -> ir.Value:
+        """Returns a constant C string."""
+        return self.context.insert_const_string(self.builder.module, text)
 
     def cell(self, cells: ir.Value, index: int) -> ir.Value:
         return self.builder.gep(cells, [i64(index)])
@@ -225,17 +230,15 @@ def define_call(
     )
 
 
-def primitive(
-    returns: Any, *, overloads: Any = None, first: type[types.Type] = SpanType
-) -> Callable[[Callable[..., Any]], Any]:
+def primitive(returns: Any, *, overloads: Any = None) -> Callable[[Callable[..., Any]], Any]:
     """Makes `emit(code, *arguments)`, which writes LLVM IR, callable in kernels without `code`.
 
     `returns` is a Numba type, or a function from the argument types to one. With `overloads`, the
-    primitive is that builtin or operator, wherever its first argument has the type `first`.
+    primitive is that builtin or operator for spans.
     """
 
     def signature_for(*kinds: types.Type) -> Any:
-        if overloads and not isinstance(kinds[0], first):
+        if overloads and not isinstance(kinds[0], SpanType):
             return None
         result = returns if isinstance(returns, types.Type) else returns(*kinds)
         return result(*map(types.unliteral, kinds))
@@ -247,7 +250,7 @@ def primitive(
                 return code.context.make_tuple(code.builder, signature.return_type, result)
             return code.context.get_dummy_value() if result is None else result
 
-        define_call(overloads or emit, signature_for, lower, first=(first,) if overloads else ())
+        define_call(overloads or emit, signature_for, lower, first=(SpanType,) if overloads else ())
         return emit
 
     return register

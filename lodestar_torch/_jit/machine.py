@@ -14,7 +14,7 @@ from numba import config
 
 from .internals import host
 
-# These are the symbols of the one function that machine code exports, and of NumPy's array type.
+# These are the symbols of an entry's wrapper for Python, and of NumPy's array type.
 EXPORTED, ARRAY_TYPE = "lodestar_torch_entry", "lodestar_torch_ndarray"
 
 # Each level is a CPU name in LLVM, and the features that it adds to the level before.
@@ -83,6 +83,7 @@ def _target_machine() -> llvm.TargetMachine:
 def _passes(machine: llvm.TargetMachine) -> llvm.PassBuilder:
     options = llvm.create_pipeline_tuning_options(int(config.OPT))
     options.loop_vectorization = config.LOOP_VECTORIZE
+    options.loop_unrolling = False  # It makes the code larger and slower to compile, and no faster.
     options.slp_vectorization = config.SLP_VECTORIZE
     return llvm.create_pass_builder(machine, options)
 
@@ -94,10 +95,10 @@ def simplify(function: llvm.ValueRef) -> None:
     passes.getFunctionPassManager().run(function, passes)
 
 
-def generate(module: llvm.ModuleRef) -> bytes:
-    """Optimizes a module, and returns an object file of `EXPORTED` and all that it calls."""
+def generate(module: llvm.ModuleRef, symbol: str) -> bytes:
+    """Optimizes a module, and returns an object file that exports `EXPORTED` and `symbol`."""
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != EXPORTED:
+        if not value.is_declaration and value.name not in (EXPORTED, symbol):
             value.linkage = "internal"
     machine = _target_machine()
     passes = _passes(machine)
@@ -105,13 +106,14 @@ def generate(module: llvm.ModuleRef) -> bytes:
     return machine.emit_object(module)
 
 
-def load(name: str, object_file: bytes) -> Callable[..., Any]:
-    """Returns an object file's `EXPORTED` as a built-in function."""
+def load(name: str, symbol: str, object_file: bytes) -> Callable[..., Any]:
+    """Returns an object file's `EXPORTED` as a built-in function. Later files can call `symbol`."""
     machine = _target_machine()
     llvm.add_symbol(ARRAY_TYPE, id(np.ndarray))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
     engine.finalize_object()
+    llvm.add_symbol(symbol, engine.get_function_address(symbol))
     definition = _MethodDefinition(name.encode(), engine.get_function_address(EXPORTED), _FAST_CALL)
     # Neither is ever freed, since helper threads run this code until the process ends.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((engine, definition)))

@@ -5,6 +5,7 @@
         seen: Buffer[np.int64]     # This grows inside kernels, without the GIL.
         total: int
         parts: list[Part]          # It keeps these other structs alive too.
+        report: object             # It does the same for any Python object.
 
 A kernel sees any array as a flat *span*: an address and a length. Items read as int64 (or
 float64), and negative indices do not wrap. A struct crosses into a kernel as one pointer, which
@@ -151,7 +152,9 @@ class Struct(int):
         if kind in (int, bool, Atomic):
             cells[cell] = int(value)
             return
-        if isinstance(value, Struct):
+        if kind is object:
+            cells[cell] = id(value)
+        elif isinstance(value, Struct):
             cells[cell] = value
         else:
             if get_origin(kind) is list:

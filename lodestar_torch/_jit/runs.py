@@ -6,8 +6,10 @@ from llvmlite import ir
 from numba import types
 
 from .internals import cgutils
-from .lowering import Code, SpanCode, i64, primitive
+from .lowering import Code, SpanCode, i8, i64, primitive
 from .simd import LANES, resize, splat, vector_of
+
+_LONG_RUN = 2048  # From this many bytes, `memset` writes whole cache lines without reading them.
 
 
 def _store_run(
@@ -40,7 +42,13 @@ def _store_run(
 @primitive(types.none)
 def fill_run(code: Code, out: SpanCode, at: ir.Value, count: ir.Value, value: ir.Value) -> None:
     """Does `out[at : at + count] = value`."""
-    _store_run(code, out, at, count, lambda _, n: splat(code.builder, value, ir.VectorType(i64, n)))
+    b, size = code.builder, code.builder.mul(count, out.item_size)
+    is_long = b.icmp_signed(">=", size, i64(_LONG_RUN))
+    with b.if_else(b.and_(is_long, cgutils.is_null(b, value))) as (zeros, other):
+        with zeros:
+            cgutils.memset(b, out.pointer(at, i8, count), size, 0)
+        with other:
+            _store_run(code, out, at, count, lambda _, n: splat(b, value, ir.VectorType(i64, n)))
 
 
 @primitive(types.none)

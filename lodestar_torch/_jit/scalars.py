@@ -1,5 +1,7 @@
 """These operations act on single numbers, and each takes an instruction or two."""
 
+import functools
+
 from llvmlite import ir
 from numba import types
 
@@ -44,6 +46,13 @@ def select(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Valu
     result = b.select(cgutils.is_not_null(b, condition), chosen, otherwise)
     result.set_metadata("unpredictable", b.module.add_metadata([]))
     return result
+
+
+@primitive(types.boolean)
+def is_one_of(code: Code, value: ir.Value, *choices: ir.Value) -> ir.Value:
+    """Returns `value in choices`, which kernels cannot write."""
+    b = code.builder
+    return functools.reduce(b.or_, (b.icmp_signed("==", value, choice) for choice in choices))
 
 
 @primitive(types.float64)

@@ -17,6 +17,7 @@ from .scalars import low_bits
 
 BLOCK = 64
 KEY = 16
+_PAGE = 4096  # No system on x86 has smaller pages.
 LANES = 16  # The operations in `runs.py` move this many integers in one step.
 
 
@@ -58,22 +59,27 @@ def _counting(kind: ir.VectorType) -> ir.Constant:
 def _load_first(
     code: Code, span: SpanCode, at: ir.Value, count: ir.Value, kind: ir.VectorType
 ) -> ir.Value:
-    """Loads `count` lanes and zeroes the rest, touching no memory beyond them."""
+    """Loads `count` lanes, and touches no page beyond them. The other lanes may hold anything."""
     b, pointer = code.builder, span.pointer(at, kind, count)
     if _has("avx512bw"):
         lanes = _lanes_of(b, low_bits(code, count), kind.count)
         name = f"llvm.masked.load.v{kind.count}{kind.element}.p0"
         return code.call(name, kind, pointer, i32(1), lanes, kind(None))
-    # Without masked moves LLVM would branch on every lane, so this goes through the stack.
-    spill, result = cgutils.alloca_once(b, kind), cgutils.alloca_once(b, kind)
-    with b.if_else(b.icmp_signed("==", count, i64(kind.count)), likely=True) as (whole, partial):
-        with whole:
-            b.store(b.load(pointer, align=1), result)
-        with partial:
-            b.store(kind(None), spill)
-            _copy(code, spill, pointer, b.mul(count, span.item_size))
-            b.store(b.load(spill), result)
-    return b.load(result)
+    # Without masked moves LLVM would branch on every lane, so a short run goes through the stack.
+    # That is slow, and x86 needs it only where a whole vector would reach into the next page.
+    size = kind.count * kind.element.width // 8
+    can_load = b.icmp_signed("==", count, i64(kind.count))
+    if target_cpu().triple.startswith("x86"):
+        in_page = b.icmp_unsigned(
+            "<=", b.and_(b.ptrtoint(pointer, i64), i64(_PAGE - 1)), i64(_PAGE - size)
+        )
+        can_load = b.or_(can_load, b.and_(in_page, b.icmp_signed(">", count, i64(0))))
+    spill, source = cgutils.alloca_once(b, kind), cgutils.alloca_once_value(b, pointer)
+    with cgutils.if_unlikely(b, b.not_(can_load)):
+        b.store(kind(None), spill)
+        _copy(code, spill, pointer, b.mul(count, span.item_size))
+        b.store(spill, source)
+    return b.load(b.load(source), align=1)
 
 
 def _copy(code: Code, target: ir.Value, source: ir.Value, size: ir.Value) -> None:
@@ -95,7 +101,9 @@ def load_chars(code: Code, text: SpanCode, at: ir.Value, count: ir.Value) -> ir.
         chars, top = _load_first(code, text, at, count, kind), kind([255] * BLOCK)
         return resize(b, b.select(b.icmp_unsigned("<", chars, top), chars, top), _BYTES)
 
-    return text.for_item_type(narrowed)
+    b = code.builder
+    is_inside = b.icmp_signed("<", _counting(_BYTES), splat(b, count, _BYTES))
+    return b.select(is_inside, text.for_item_type(narrowed), _BYTES(None))
 
 
 @primitive(types.none)

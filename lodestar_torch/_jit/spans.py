@@ -48,6 +48,16 @@ def as_ints(code: Code, span: SpanCode) -> ir.Value:
     return _subspan(code, span, i64(0), span.length)
 
 
+@primitive(SpanType(types.int64))
+def int64s_at(code: Code, address: ir.Value, count: ir.Value) -> ir.Value:
+    return code.span(address, count, i64(8))
+
+
+@primitive(INTS)
+def ints_at(code: Code, address: ir.Value, length: ir.Value, item_size: ir.Value) -> ir.Value:
+    return code.span(address, length, item_size)
+
+
 @primitive(types.int64)
 def item_size(code: Code, span: SpanCode) -> ir.Value:
     return span.item_size

@@ -11,19 +11,28 @@ that work itself.
 import ctypes
 import math
 import os
+from collections.abc import Callable
 
 from .atomics import compare_exchange, fetch_add, give_way, load_acquire, pause, store_release
 from .calls import raise_any, start_thread, try_call
-from .compile import inline, kernel
-from .cpython import acquire_lock, new_lock, release_lock
+from .compile import entry, inline, kernel
+from .cpython import (
+    acquire_lock,
+    is_tracing_memory,
+    nanoseconds,
+    natural_number,
+    new_lock,
+    release_lock,
+)
 from .memory import Atomic, Struct
+from .objects import call, release
 
 MOST_THREADS = 16
 
 # Work is counted in units that take about a nanosecond.
 HANDING_OVER = 1200  # It costs this much to involve one more helper that is awake.
 _WORTH_WAKING = 1 << 16
-_SHORT_BREAK = 50_000  # Calls this many nanoseconds apart count as back to back.
+SHORT_BREAK = 50_000  # Calls this many nanoseconds apart count as back to back.
 _PAUSES, _WAKEFUL_ROUNDS = 64, 64
 
 # A caller moves a helper from IDLE or ASLEEP to RESERVED and OFFERED, and then from OFFERED or
@@ -57,6 +66,10 @@ class WorkerPool(Struct):
 
     size: int  # At most this many threads work, the caller included.
     handing_over: int
+    short_break: int
+    thread_limit: object  # This C function says how many threads the process is meant to use.
+    could_share: bool  # The last call had enough work for two threads.
+    ended_at: int  # If so, it ended at this time.
     helpers: list[_Helper]
     tasks: _Tasks
 
@@ -74,17 +87,46 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_helpers)
 
 
-def new_pool() -> WorkerPool:
-    return WorkerPool(size=1, handing_over=HANDING_OVER, helpers=_HELPERS, tasks=_Tasks())
+def new_pool(thread_limit: Callable[[], int]) -> WorkerPool:
+    return WorkerPool(
+        size=1,
+        handing_over=HANDING_OVER,
+        short_break=SHORT_BREAK,
+        thread_limit=thread_limit,
+        helpers=_HELPERS,
+        tasks=_Tasks(),
+    )
+
+
+@kernel
+def allowed_threads(pool: WorkerPool, wanted: int, most: int) -> int:
+    """Limits a number of threads to `most`. It needs the GIL.
+
+    A caller that will keep the GIL while the helpers work passes 0, and gets the pool's limit.
+    """
+    if wanted > 1 and not most and not is_tracing_memory():
+        limit = call(pool.thread_limit)
+        most = natural_number(limit)
+        release(limit)
+    return max(1, min(wanted, most, MOST_THREADS))
 
 
 @inline
-def threads_worth_using(pool: WorkerPool, work: int, idle_time: int) -> int:
-    """Returns how many threads pay. The caller's last call ended `idle_time` nanoseconds ago."""
-    if work < _WORTH_WAKING and idle_time > _SHORT_BREAK:
-        return 1
+def threads_worth_using(pool: WorkerPool, work: int) -> int:
+    """Returns how many threads pay, given whether the helpers are likely to be awake."""
     # With n threads the work takes `work / n + n * handing_over`, which is least at this n.
-    return max(1, min(int(math.sqrt(work / pool.handing_over)), MOST_THREADS))
+    threads = int(math.sqrt(work / pool.handing_over))
+    pool.could_share = threads > 1
+    if threads > 1 and work < _WORTH_WAKING and nanoseconds() - pool.ended_at > pool.short_break:
+        return 1
+    return threads
+
+
+@entry
+def end_call(pool: WorkerPool) -> None:
+    """Notes the time, so that the next call can tell whether it follows without a break."""
+    if pool.could_share:
+        pool.ended_at = nanoseconds()
 
 
 @kernel

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from .._jit.compile import entry, inline, kernel
 from .._jit.memory import Bytes, Int32s, Int64s, Struct, Uint32s
 from .._jit.spans import subspan
+from ..text.unicode import text_of
 
 # A piece has these cells. Its tokens are those from FIRST up to LAST.
 TEXT, START, END, FIRST, LAST, PIECE_CELLS = range(6)
@@ -38,7 +39,7 @@ _CLASSES = {
 @functools.cache
 def character_classes() -> NDArray[np.uint8]:
     """Returns the class of each code point. The last one stands for all that follow it."""
-    every = np.arange(_CLASSIFIED, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    every = text_of(np.arange(_CLASSIFIED))
     classes = np.zeros(_CLASSIFIED + 1, np.uint8)
     for kind, pattern in _CLASSES.items():
         for match in regex.finditer(pattern, every):

@@ -63,6 +63,13 @@ def _window(layout: Layout, count: int, kept: int, index: int) -> tuple[int, int
 
 
 @inline
+def padded_width(longest: int, least_width: int, multiple: int) -> int:
+    """Returns the width of a batch whose longest row is given."""
+    width = longest if longest > least_width else least_width
+    return width + -width % multiple
+
+
+@inline
 def start_plan(plan: Plan) -> None:
     clear(plan.rows)
     plan.outcome, plan.count, plan.total, plan.longest, plan.shortest = PLANNED, 0, 0, 0, 1 << 62

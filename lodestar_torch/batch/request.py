@@ -16,7 +16,7 @@ from .keywords import with_defaults
 from .layout import LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND, Layout
 from .plan import STRIDE_TOO_LARGE, TOO_SHORT, Plan
 
-_KEPT_REQUESTS = 256
+KEPT_REQUESTS = 256
 _PADDINGS = {
     True: "longest",
     "longest": "longest",
@@ -217,7 +217,7 @@ def request_maker(settings: RowSettings, encoder: Encoder) -> Callable[..., Requ
     # The cache is in a reference cycle, so it must not keep the encoder and its memo alive.
     sizes = encoder.most_tokens_per_char, encoder.id_count
 
-    @functools.lru_cache(_KEPT_REQUESTS)
+    @functools.lru_cache(KEPT_REQUESTS)
     def request(shape: Shape, needs_words: bool = False, /, **keywords: Any) -> Request:
         made = Request(settings, keywords, shape, needs_words, *sizes)
         if any(map(torch.is_tensor, keywords.values())):

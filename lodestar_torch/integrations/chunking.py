@@ -27,6 +27,7 @@ from ..runtime.pipeline import Pipeline
 from ..runtime.scratch import CallScratch
 from ..text.arguments import whole_number
 from ..text.inputs import SINGLES, Inputs, gather
+from ..text.unicode import code_points
 
 _CHARS_AT_ONCE = 1 << 20  # Offsets take many times a text's memory, so texts are cut in groups.
 _FIRST_PROPOSALS = 64
@@ -134,7 +135,7 @@ class _Cutter:
         texts = self._texts = [strings[index] for index in indices]
         tokens = (_estimated_tokens if pipeline.encoder.rewrites_text else _tokens)(pipeline, texts)
         self._long_texts = LongTexts(
-            chars=np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4"),
+            chars=code_points("".join(texts)),
             char_bounds=np.cumsum([0, *map(len, texts)]),
             offsets=tokens.offsets,
             word_ids=tokens.word_ids,

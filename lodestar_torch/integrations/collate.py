@@ -18,7 +18,7 @@ from ..batch.keywords import frozen
 from ..batch.request import Request
 from ..batch.worker_ipc import received, to_send
 from ..runtime import output
-from ..runtime.devices import Device, in_loader_worker, upload
+from ..runtime.devices import CPU, Device, in_loader_worker, upload
 from ..runtime.masking import Masker
 from ..runtime.packed import finish_for
 from ..runtime.route import ON_CPU
@@ -144,6 +144,7 @@ class Collator:
         else:
             pipeline.run(inputs, request, ON_CPU, output.padded)
             pipeline.run(inputs, request, ON_CPU, output.row_bounds)
+            pipeline.direct("batch", SINGLES, CPU)("")
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         """Tokenizes one batch of samples, and collates their other fields.
@@ -174,13 +175,17 @@ class Collator:
             with safe_after_fork():
                 fields = {name: _collate(name, values) for name, values in columns.items()}
 
-        pipeline, request = self.tokenizer.pipeline, self._request_for(inputs)
+        pipeline, in_worker = self.tokenizer.pipeline, in_loader_worker()
         if self._packs:
-            words = pipeline.pack_words(inputs, request)
+            words = pipeline.pack_words(inputs, self._request_for(inputs))
             return SplitBatch(words, inputs.without_strings(), fields, word_labels, self._maker)
-        stays_on_cpu = self._device is None or self._split or in_loader_worker()
-        route = ON_CPU if stays_on_cpu else pipeline.route(self._device)
-        batch = pipeline.run(inputs, request, route, self._batch)
+        stays_on_cpu = self._device is None or self._split or in_worker
+        batch = None
+        if stays_on_cpu and not (self._masker or in_worker):
+            batch = pipeline.direct("batch", inputs.shape, CPU, **self._keywords)(inputs.strings)
+        if batch is None:
+            route = ON_CPU if stays_on_cpu else pipeline.route(self._device)
+            batch = pipeline.run(inputs, self._request_for(inputs), route, self._batch)
         return self._with_fields(batch, fields, word_labels)
 
     def finish(self, packed: SplitBatch | Batch) -> Batch:

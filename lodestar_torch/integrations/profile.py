@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
@@ -19,18 +19,17 @@ from ..runtime import output
 from ..runtime.pipeline import Pipeline
 from ..runtime.route import ON_CPU
 from ..runtime.scratch import CallScratch
+from ..runtime.tally import CONTINUES_WORD, ENDS_WORD, PUNCTUATION, Tally, WorkerTally, tally_chunks
 from ..text.arguments import whole_number
 from ..text.charsmap import SPACE_SYMBOL
+from ..text.counts import Counts, add_all, add_spans
 from ..text.inputs import Inputs
+from ..text.unicode import code_points, text_of
 from . import profile_view
 from .rows import read_all
 
-if TYPE_CHECKING:
-    from ..text.counts import Counts
-
 MOST_FRAGMENTED = 200
 
-_CODE_POINTS = "utf-32-le", "surrogatepass"
 _PUNCTUATION = regex.compile(rf"[\p{{P}}\s{SPACE_SYMBOL}]+")
 _FLAGS: weakref.WeakKeyDictionary[TokenTable, NDArray[np.uint8]] = weakref.WeakKeyDictionary()
 
@@ -157,9 +156,6 @@ class _Profiler:
 
     def __init__(self, pipeline: Pipeline, unknown_id: int | None) -> None:
         # These are imported late, so that `warm_up` does not compile their kernels for everyone.
-        from ..runtime.tally import Tally, WorkerTally
-        from ..text.counts import Counts
-
         self._pipeline, self._unknown = pipeline, Counts()
         self._lengths = [np.empty(0, np.int64)]
         self._piece_count = 0
@@ -188,11 +184,9 @@ class _Profiler:
         self, strings: list[str], numbers: NDArray[np.int64], spans: NDArray[np.int64]
     ) -> None:
         """Counts the text in some spans. `numbers` says which of the strings each is in."""
-        from ..text.counts import add_spans
-
         if (encoder := self._pipeline.encoder).rewrites_text:
             strings = list(map(encoder.normalize, strings))
-        chars = np.frombuffer("".join(strings).encode(*_CODE_POINTS), np.int32)
+        chars = code_points("".join(strings)).view(np.int32)
         shifts = np.cumsum([0, *map(len, strings)])[numbers]
         order = np.argsort(starts := shifts + spans[:, 0], kind="stable")  # Threads mix them up.
         add_spans(self._unknown, chars, starts[order], (shifts + spans[:, 1])[order])
@@ -201,8 +195,6 @@ class _Profiler:
         self, inputs: Inputs, aligned: bool, *, counts_words: bool
     ) -> tuple[NDArray[np.int64], int]:
         """Returns each unknown token's string, start and end, and also the size of the text."""
-        from ..runtime.tally import WorkerTally, tally_chunks
-        from ..text.counts import Counts
 
         def finish(scratch: CallScratch) -> tuple[NDArray[np.int64], int]:
             while len(tally.workers) < scratch.chunks.pool.size:
@@ -224,8 +216,6 @@ class _Profiler:
         return pipeline.run(inputs, request, ON_CPU, finish)
 
     def finish(self) -> Profile:
-        from ..text.counts import add_all
-
         first, *others = workers = self._tally.workers
         for worker in others:
             add_all(first.fragmented, worker.fragmented)
@@ -251,10 +241,10 @@ def _ids_tell_words(pipeline: Pipeline) -> bool:
     return not pipeline.packs_words  # An encoder that packs words aligns them at little cost.
 
 
-def _by_frequency(words: "Counts") -> Counter[str]:
+def _by_frequency(words: Counts) -> Counter[str]:
     """Spells words from their code points. The most frequent comes first, and then the earliest."""
     text, bounds = (
-        words.cells.view().tobytes().decode(*_CODE_POINTS),
+        text_of(words.cells.view()),
         np.append(0, words.ends.view()),
     )
     order = np.argsort(-words.counts.view(), kind="stable")
@@ -265,8 +255,6 @@ def _by_frequency(words: "Counts") -> Counter[str]:
 
 def _flags_of(pipeline: Pipeline) -> NDArray[np.uint8]:
     """Returns each id's flags for the tally. They are kept for as long as the tokenizer lives."""
-    from ..runtime.tally import CONTINUES_WORD, ENDS_WORD, PUNCTUATION
-
     table, spec = pipeline.table, pipeline.spec
     if table not in _FLAGS:
         ids, pieces = np.fromiter(table.tokens, np.int64), list(table.tokens.values())
@@ -283,7 +271,7 @@ def _flags_of(pipeline: Pipeline) -> NDArray[np.uint8]:
 
 
 def _most_fragmented(
-    pipeline: Pipeline, unknown_id: int, words: "Counts"
+    pipeline: Pipeline, unknown_id: int, words: Counts
 ) -> tuple[Counter[str], dict[str, tuple[str, ...]]]:
     """Spells the words with the most extra pieces, and returns their counts and their pieces."""
     cells, counts, ends = words.cells.view(), words.counts.view(), words.ends.view()

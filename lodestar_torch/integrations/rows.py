@@ -93,13 +93,13 @@ def inputs_of(rows: Rows, first: int, paired: bool, is_split: bool) -> Inputs:
     return inputs
 
 
-def progress_bar(total: int | None, unit: str, shown: bool) -> Any:
+def progress_bar(total: int | None, unit: str, shown: bool, **options: Any) -> Any:
     """Returns a tqdm bar, or a stand-in for one, since tqdm can warn or start a thread."""
     if not shown:
-        return nullcontext(SimpleNamespace(update=lambda count: None))
+        return nullcontext(SimpleNamespace(n=0, update=lambda count: None))
     from tqdm.auto import tqdm
 
-    return tqdm(total=total, unit=unit)
+    return tqdm(total=total, unit=unit, **options)
 
 
 def read_all(

@@ -15,7 +15,7 @@ from ..batch.batch import Batch, samples_of
 from ..batch.keywords import MAX_POSITIONS, frozen
 from ..batch.request import Request
 from ..runtime import output
-from ..runtime.devices import Device
+from ..runtime.devices import CPU, Device
 from ..runtime.packed import check_size, finish_for
 from ..runtime.pipeline import Finish, Pipeline, Result
 from ..runtime.regroup import PlannedRows
@@ -50,7 +50,7 @@ def stream(
     """Implements `Tokenizer.stream`. This is not a generator, so bad arguments fail at once."""
     keywords = frozen(given)
     request = pipeline.request(SINGLES if text_pair is None else PAIRS, **keywords)
-    route = pipeline.route(device) if request.gives_tensors else pipeline.route_to_arrays(device)
+    route = pipeline.route_for(request, device)
     batch_size = whole_number("batch_size", batch_size, 1)
     if max_tokens is not None:
         max_tokens = min(whole_number("max_tokens", max_tokens, 1), request.max_positions)
@@ -130,8 +130,18 @@ class _Batcher:
     def _batches_of(self, rows: Rows, first: int) -> Iterable[tuple[Batch, int]]:
         """Returns the batches of some rows. A bad row raises here, before any batch is taken."""
         if self.max_tokens is None:
-            return [(self._run(rows, first, self.route, self._batch), len(rows))]
+            batch = self._directly(rows, first) or self._run(rows, first, self.route, self._batch)
+            return [(batch, len(rows))]
         return self._grouped(self._run(rows, first, self.route, self._planned), self.max_tokens)
+
+    def _directly(self, rows: Rows, first: int) -> Batch | None:
+        """Returns the batch of a few plain texts, or None if it needs the whole pipeline."""
+        if self.paired or self.route != ON_CPU or torch.is_inference_mode_enabled():
+            return None
+        if batch := self.pipeline.direct("batch", SINGLES, CPU, **self.keywords)(rows):
+            indices = np.arange(first, first + len(rows))
+            batch.__dict__["indices"] = output.as_returned(indices, self.request)
+        return batch
 
     def _first_bad_row(self, rows: Rows, first: int) -> tuple[int, Exception | None]:
         """Finds the first row that cannot join those before it, and its error, or else None."""

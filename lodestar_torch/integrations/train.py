@@ -4,6 +4,7 @@ from typing import Any
 
 from ..models.base import Spec
 from ..models.wordpiece.model import WordPiece
+from ..models.wordpiece.train import Trainer
 from ..runtime.pipeline import Pipeline
 from ..text.arguments import whole_number
 from ..text.inputs import Inputs
@@ -14,9 +15,6 @@ def train(
     pipeline: Pipeline, texts: Any, vocabulary_size: int, is_split: bool, progress: bool
 ) -> Spec[Any]:
     """Implements `Tokenizer.train_new`, and returns the new tokenizer's spec."""
-    # This is imported late, so that `warm_up` does not compile its kernels for everyone.
-    from ..models.wordpiece.train import Trainer
-
     if not isinstance(model := pipeline.spec.model, WordPiece):
         raise TypeError(
             f"train_new trains only WordPiece, and this tokenizer's model is "

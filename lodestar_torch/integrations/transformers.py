@@ -261,7 +261,7 @@ class TransformersTokenizer(TokenizersBackend):
 
     def _encode_without_added_tokens(self, text: str) -> list[int]:
         pipeline, inputs = self._engine.without_added_tokens, gather(text)
-        request = pipeline.request(inputs.shape, add_special_tokens=False, dtype=torch.int32)
+        request = pipeline.request(inputs.shape, add_special_tokens=False)
         return pipeline.run(inputs, request, None, ids_as_list)
 
     def tokenize(
@@ -311,7 +311,7 @@ class TransformersTokenizer(TokenizersBackend):
         if is_single:  # transformers takes an empty second text for none, but only outside a batch
             text, text_pair = [text], [text_pair] if text_pair else None
         inputs, names = gather(text, text_pair, is_split_into_words), self.model_input_names
-        keywords = dict(  # noqa: C408
+        keywords: Any = dict(  # noqa: C408
             padding=padding_strategy,
             truncation=truncation_strategy,
             max_length=max_length,
@@ -333,18 +333,21 @@ class TransformersTokenizer(TokenizersBackend):
         as_text = (
             self.split_special_tokens if split_special_tokens is None else split_special_tokens
         )
-        pads = padding_strategy and padding_strategy is not _UNPADDED
+        pads = padding_strategy and padding_strategy != _UNPADDED
         pipeline = self._engine.pipeline(not as_text, self.pad_token_id if pads else None)
-        request = pipeline.request(inputs.shape, **keywords)
-        as_tensors = return_tensors == "pt" and request.pads
+        as_tensors = return_tensors == "pt" and pads
+        direct = pipeline.direct("batch" if as_tensors else "lists", inputs.shape, None, **keywords)
+        data = direct(inputs.strings)
+        if not data or _width(data["input_ids"]) > self.model_max_length:
 
-        def finish(scratch: CallScratch) -> dict[str, Any]:
-            if scratch.longest > self.model_max_length:
-                longest: Any = range(scratch.longest)
-                self._eventual_warn_about_too_long_sequence(longest, max_length, verbose)
-            return output.padded(scratch) if as_tensors else as_lists(scratch)
+            def finish(scratch: CallScratch) -> dict[str, Any]:
+                if scratch.longest > self.model_max_length:
+                    longest: Any = range(scratch.longest)
+                    self._eventual_warn_about_too_long_sequence(longest, max_length, verbose)
+                return output.padded(scratch) if as_tensors else as_lists(scratch)
 
-        data = pipeline.run(inputs, request, None, finish)
+            request = pipeline.request(inputs.shape, **keywords)
+            data, keywords = pipeline.run(inputs, request, None, finish), request.keywords
         return_tensors = None if as_tensors else return_tensors
         data = {name: data[name] for name in _KEY_ORDER if name in data}
         count = len(data["input_ids"])
@@ -359,12 +362,14 @@ class TransformersTokenizer(TokenizersBackend):
             and not return_overflowing_tokens
         ):
             data = {name: rows if name == "length" else rows[0] for name, rows in data.items()}
-        encodings: Any = LazyEncodings(
-            count, lambda: row_encodings(pipeline, inputs, request.keywords)
-        )
+        encodings: Any = LazyEncodings(count, lambda: row_encodings(pipeline, inputs, keywords))
         result = BatchEncoding(None, encodings, n_sequences=inputs.shape.texts_per_row)
         result.data = data  # the constructor would copy it item by item, in Python
         return result if return_tensors is None else result.convert_to_tensors(return_tensors)
+
+
+def _width(rows: torch.Tensor | list[list[int]]) -> int:
+    return max(map(len, rows)) if isinstance(rows, list) else rows.shape[1]
 
 
 @functools.cache

@@ -10,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from .._jit.compile import entry, inline
-from .._jit.cpython import append_str, is_list, list_items, natural_number
+from .._jit.cpython import is_list, list_items, natural_number
 from .._jit.memory import Buffer, Bytes, Int32s, Int64s, Ints, Struct
+from .._jit.objects import give_last, new_str
 from .._jit.spans import as_ints, clear, copy16, reserve, subspan
 from ..text.trie import Keys
 
@@ -84,7 +85,7 @@ def _append_text(spellings: _Spellings, ids: Ints, texts: object) -> int:
             for k in range(_WIDE, end - start):
                 out[at + k] = source[start + k]
         at, later = at + end - start, len(skipped)
-    append_str(texts, subspan(out, 0, at))
+    give_last(texts, new_str(subspan(out, 0, at)))
     clear(spellings.row)
     return _ALL_READ
 

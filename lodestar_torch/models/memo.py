@@ -16,10 +16,20 @@ from typing import cast
 import numpy as np
 
 from .._jit.atomics import acquire_fence, compare_exchange, fetch_add, release_fence, store_release
-from .._jit.compile import inline
+from .._jit.compile import inline, kernel
 from .._jit.memory import Atomic, Buffer, Bytes, Int32s, Int64s, Struct, on_huge_pages
-from .._jit.scalars import scramble, top_bits
-from .._jit.simd import KEY, either, load_key, same, store_key, without_last_byte
+from .._jit.scalars import low_bits, scramble, top_bits, trailing_zeros
+from .._jit.simd import (
+    BLOCK,
+    KEY,
+    either,
+    equal,
+    load_block,
+    load_key,
+    same,
+    store_key,
+    without_last_byte,
+)
 from .._jit.spans import copy16, load8, prefetch, reserve, store8, subspan
 
 SLOT_IDS = 4
@@ -33,6 +43,7 @@ _MOST_WORDS = 3 << _SLOT_BITS - 3  # In a table over 3/8 full, too many words mi
 _MOST_PROBES = 16  # This keeps words that were chosen to collide from making look-ups slow.
 _EMPTY = ~0x02020202  # Every byte is 0xFD, which no word holds.
 _HASHED = ~0x0303030303030303  # Every byte is 0xFC. This is the second half of a long word's key.
+_LOW = 0xFFFFFFFF
 # A thread takes room in lots of this size, so that threads seldom meet.
 _GRANTED_WORDS, _GRANTED_CELLS = 64, 2048
 
@@ -51,6 +62,7 @@ class MemoCursor(Struct):
     memo: Memo
     keys: Buffer[np.int64]
     homes: Buffer[np.int32]
+    gaps: Buffer[np.uint8]  # Each word falls this many bytes short of filling a key.
     # This is the room that it has taken and not yet used.
     words_left: int
     log_at: int
@@ -97,22 +109,32 @@ def _hash(padding: Bytes, text: Bytes, start: int, end: int) -> int:
 
 
 @inline
+def _home_of(first: int, second: int) -> int:
+    """Hashes the two halves of a key. AVX2 multiplies only 32-bit numbers in one step."""
+    mixed = (first & _LOW) * 0x9E3779B1 + top_bits(first, 32) * 0x85EBCA6B
+    mixed += (second & _LOW) * 0xC2B2AE35 + top_bits(second, 32) * 0xA7D4EB2F
+    return mixed >> 19 & (_SLOT << _SLOT_BITS) - _SLOT
+
+
+@kernel
 def find_homes(
     cursor: MemoCursor, text: Bytes, starts: Int32s, ends: Int32s
 ) -> tuple[Int64s, Int32s]:
     """Returns each word's key and home slot. The loops are kept apart so that they vectorize."""
-    slots, padding, count, long_words = cursor.memo.slots, cursor.memo.padding, len(starts), 0
+    slots, padding, count = cursor.memo.slots, cursor.memo.padding, len(starts)
     keys, homes = reserve(cursor.keys, 2 * count), reserve(cursor.homes, count + AHEAD)
+    gaps = reserve(cursor.gaps, count + BLOCK)
     for w in range(count):
-        start, size = starts[w], ends[w] - starts[w]
-        store_key(keys, 2 * w, either(load_key(text, start), load_key(padding, max(KEY - size, 0))))
-        homes[long_words] = w  # This is kept only if the count moves on, which avoids a branch.
-        long_words += size >= KEY
-    for i in range(long_words):
-        w = homes[i]
-        keys[2 * w], keys[2 * w + 1] = _hash(padding, text, starts[w], ends[w]), _HASHED
+        gaps[w] = max(KEY + starts[w] - ends[w], 0)
     for w in range(count):
-        homes[w] = top_bits(scramble(keys[2 * w] ^ scramble(keys[2 * w + 1])), _SLOT_BITS) * _SLOT
+        store_key(keys, 2 * w, either(load_key(text, starts[w]), load_key(padding, gaps[w])))
+    for first in range(0, count, BLOCK):
+        long_words = equal(load_block(gaps, first), 0) & low_bits(count - first)
+        while long_words:
+            w, long_words = first + trailing_zeros(long_words), long_words & long_words - 1
+            keys[2 * w], keys[2 * w + 1] = _hash(padding, text, starts[w], ends[w]), _HASHED
+    for w in range(count):
+        homes[w] = _home_of(keys[2 * w], keys[2 * w + 1])
     for w in range(min(count, AHEAD)):
         prefetch(slots, homes[w])
     return keys, homes
@@ -138,8 +160,9 @@ def _copy_ids(slots: Int32s, slot: int, ids: Int32s, at: int) -> int:
 @inline
 def recall_at_home(slots: Int32s, keys: Int64s, homes: Int32s, w: int, ids: Int32s, at: int) -> int:
     """Writes the ids of a short word that is in its home slot. Returns their count, or else 0."""
+    home = homes[w]
     prefetch(slots, homes[w + AHEAD])
-    return _copy_ids(slots, homes[w], ids, at) if _holds(slots, homes[w], keys, w) else 0
+    return _copy_ids(slots, home, ids, at) if _holds(slots, home, keys, w) else 0
 
 
 @inline

@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .._jit.calls import address_of, raise_any, try_call
-from .._jit.compile import entry, kernel
+from .._jit.calls import raise_any, try_call
+from .._jit.compile import entry, entry_address, kernel
 from .._jit.lazy import lazy
 from .._jit.memory import Buffer, Bytes, Int32s, Struct
 from .._jit.spans import clear, items, reserve, subspan
@@ -101,10 +101,19 @@ def _match_group(
 ) -> int:
     slots = work.cursor.memo.slots
     keys, homes = memos.find_homes(work.cursor, text, starts, ends)
-    for w in range(len(starts)):
-        found = memos.recall_at_home(slots, keys, homes, w, ids, count)
-        count += found if found else _match_elsewhere(work, w, text, starts[w], ends[w], ids, count)
-        token_ends[w] = count
+    w = 0
+    while w < len(starts):
+        # Most words are in their home slot. Without a call in it, this loop keeps to registers.
+        while w < len(starts):
+            found = memos.recall_at_home(slots, keys, homes, w, ids, count)
+            if not found:
+                break
+            token_ends[w] = count = count + found
+            w += 1
+        if w < len(starts):
+            count += _match_elsewhere(work, w, text, starts[w], ends[w], ids, count)
+            token_ends[w] = count
+            w += 1
     return count
 
 
@@ -130,7 +139,7 @@ def _align_unsized(
         token = last
 
 
-@kernel
+@entry
 def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None:
     text, text_ends = reserve(words.text, SLACK), items(words.text_ends)
     starts, ends = items(words.starts), items(words.ends)
@@ -156,7 +165,7 @@ def _match(work: Workspace, words: Words, aligned: bool, tokens: Tokens) -> None
     clear(work.token_ends, work.matching.spans)
 
 
-@kernel
+@entry
 def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens) -> None:
     """Runs the text stage and the matcher in turns, over the texts from `first` up to `last`."""
     rules, words = work.rules, work.words
@@ -166,11 +175,6 @@ def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens
         pack_some(rules, texts, words, last, _PACKED_BYTES)
         _match(work, words, texts.aligned, tokens)
         empty(words)
-
-
-@entry
-def find_kernel() -> int:
-    return address_of(_encode)
 
 
 @entry
@@ -216,7 +220,7 @@ class WordEncoder:
 
     @lazy
     def kernel(self) -> int:
-        return find_kernel() if self.stage.is_compiled else 0
+        return entry_address(_encode) if self.stage.is_compiled else 0
 
     def workspace(self, memo: Memo) -> Workspace:
         work = _workspace(self.matcher, memo)

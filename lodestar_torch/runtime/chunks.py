@@ -7,7 +7,13 @@ from .._jit.calls import address_of, raise_any, try_call
 from .._jit.compile import entry, inline, kernel
 from .._jit.memory import Atomic, Buffer, Int64s, Struct
 from .._jit.spans import append, assign, clear, free, items, subspan
-from .._jit.threads import MOST_THREADS, WorkerPool, run_tasks, start_helpers, threads_worth_using
+from .._jit.threads import (
+    WorkerPool,
+    allowed_threads,
+    run_tasks,
+    start_helpers,
+    threads_worth_using,
+)
 from ..batch.layout import Layout
 from ..batch.plan import PLANNED, TOO_MANY_POSITIONS, Plan, plan_rows, start_plan
 from ..models.memo import Memo
@@ -132,16 +138,17 @@ def _cut(chunks: Chunks, samples: int, work: int, count: int) -> None:
 
 @entry
 def read_and_cut(
-    chunks: Chunks, layout: Layout, strings: object, samples: int, threads: int, idle_time: int
+    chunks: Chunks, layout: Layout, strings: object, samples: int, threads: int
 ) -> int:
     """Locates the strings, and gives each thread as many chunks, of about equal work.
 
-    Returns the size of the strings, or `~index` of one that cannot be read.
+    `threads` is the most to use, as for `allowed_threads`. Returns the size of the
+    strings, or `~index` of one that cannot be read.
     """
     texts, pool = chunks.texts, chunks.pool
     texts.from_end, texts.aligned = layout.cut_left, layout.aligned
     tasks = start_locating(texts, strings, layout.word_limit, layout.tokens_per_char)
-    pool.size = max(1, min(threads, tasks, MOST_THREADS)) if chunks.helpers_can_locate else 1
+    pool.size = allowed_threads(pool, tasks if chunks.helpers_can_locate else 1, threads)
     start_helpers(pool)
     run_tasks(pool, address_of(locate_some), address_of(texts), 0, tasks)
     size, work = finish_locating(texts)
@@ -149,7 +156,7 @@ def read_and_cut(
         return size
     chunks.layout, chunks.done, cost = layout, 0, work * chunks.cost_per_char
     chunks.text_size = work - WORK_PER_TEXT * _first_string(chunks, samples)
-    threads = min(threads, threads_worth_using(pool, cost, idle_time))
+    threads = allowed_threads(pool, threads_worth_using(pool, cost), threads)
     _cut(chunks, samples, work, threads * (cost // (threads * chunks.largest_chunk) + 1))
     pool.size = min(threads, chunk_count(chunks))
     start_helpers(pool)

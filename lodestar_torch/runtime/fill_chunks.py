@@ -1,8 +1,10 @@
 """Fills a call's outputs on the CPU, with each thread taking the chunks that it encoded."""
 
+import numpy as np
+
 from .._jit.calls import address_of
 from .._jit.compile import entry, inline, kernel
-from .._jit.memory import Int32s, Int64s, Ints, Struct
+from .._jit.memory import Buffer, Int32s, Int64s, Ints, Struct
 from .._jit.runs import fill_run
 from .._jit.spans import items, subspan
 from .._jit.threads import run_tasks
@@ -25,6 +27,9 @@ class Filling(Struct):
     out: Ints
     width: int
     bounds: Int64s
+    # A result that becomes lists is first filled in here.
+    spare_columns: Buffer[np.int32]
+    spare_bounds: Buffer[np.int64]
 
 
 @inline

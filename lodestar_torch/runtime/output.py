@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..batch.batch import Alignment, Batch, Ragged
 from ..batch.fill import RAGGED
+from ..batch.plan import padded_width
 from ..batch.request import Request
 from . import ragged_upload
 from .devices import CPU, explaining_memory, host_tensor, upload
@@ -24,8 +25,7 @@ _INT64 = np.dtype(np.int64)
 def width_of(scratch: CallScratch) -> int:
     """Returns the output's width. Refuses a batch that is too large, and warns of an uncut row."""
     request, longest = scratch.request, scratch.longest
-    width = longest if longest > request.least_width else request.least_width
-    width += -width % request.multiple
+    width = padded_width(longest, request.least_width, request.multiple)
     if scratch.rows * width > request.max_positions:
         raise request.too_many_positions(
             scratch.rows, width, scratch.first_row + scratch.chunks.plan.sample

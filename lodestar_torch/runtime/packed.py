@@ -36,9 +36,10 @@ def packed(scratch: CallScratch, one_storage: bool = False) -> Batch:
     check_size(scratch)
     batch = output.filled(scratch, (len(request.names), 1, total), RAGGED, one_storage)
     bounds = output.row_bounds(scratch)
-    samples = output.row_samples(scratch) if request.overflow else None
-    if not scratch.chunks.plan.shortest:  # As in transformers, a row without tokens is left out.
-        samples = output.row_samples(scratch)[bounds[1:] > bounds[:-1]]
+    has_empty_row = not scratch.chunks.plan.shortest
+    samples = output.row_samples(scratch) if request.overflow or has_empty_row else None
+    if samples is not None and has_empty_row:  # As in transformers, such a row is left out.
+        samples = samples[bounds[1:] > bounds[:-1]]
         bounds = np.unique(bounds)
         batch.indices = output.as_returned(samples, request)
     vars(batch).update(_bounds=bounds, _samples=samples)

@@ -2,6 +2,7 @@
 
 import functools
 import secrets
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -10,17 +11,18 @@ import torch
 from .._jit.collector import without_collecting
 from ..batch.display import LIVE_TABLES
 from ..batch.plan import PLANNED
-from ..batch.request import Request, request_maker
+from ..batch.request import KEPT_REQUESTS, Request, request_maker
 from ..models.base import Encoder, Spec
 from ..models.table import TokenTable
 from ..models.wordpiece.pieces import Pieces
 from ..models.words import WordEncoder, Workspace, match_packed
-from ..text.inputs import Inputs
+from ..text.inputs import Inputs, Shape
 from ..text.words import PackedWords
 from ..text.words_buffer import WordsBuffer
 from . import chunks, probe
 from .chunks import UNFINISHED, UNPREPARED, Chunk
 from .devices import CPU, Device, as_device, default_device, must_keep_off_cuda
+from .direct import DirectCall, Kind, declined, direct_call
 from .route import ON_CPU, Matcher, Route, check_matcher, choose_route
 from .scratch import CallScratch
 
@@ -38,6 +40,8 @@ class Pipeline:
 
     Attributes:
         request: A cached function from the inputs' shape and the call's keywords to a `Request`.
+        direct: A cached function from a kind of result, the shape, a device and the keywords to a
+            quicker way for small batches. `direct.py` describes it.
         key: A batch finds its tokens by this number, without keeping the tokenizer alive.
     """
 
@@ -64,6 +68,10 @@ class Pipeline:
                 )
             self.matcher = "cpu"
         self._idle: list[CallScratch] = []
+        # The cache holds the pipeline weakly, so that dropping a tokenizer frees its memo at once.
+        self.direct: Callable[..., DirectCall] = functools.lru_cache(KEPT_REQUESTS)(
+            functools.partial(Pipeline._direct, weakref.proxy(self))
+        )
         self._partial: dict[tuple[bool, bool], Pipeline] = {}
 
     @property
@@ -95,11 +103,23 @@ class Pipeline:
             return ON_CPU
         return choose_route(self.matcher, own, triton_failure)
 
-    def route_to_arrays(self, device: Device) -> Route:
-        """Returns the route for NumPy arrays, which uses a GPU only if Triton was chosen."""
+    def route_for(self, request: Request, device: Device) -> Route:
+        """Returns the route for a request's tensors or NumPy arrays."""
+        if request.gives_tensors:
+            return self.route(device)
         if device is not None and as_device(device) is not CPU:
             raise ValueError(f"return_tensors='np' cannot go with device='{device}'")
+        return self._route_to_cpu()
+
+    def _route_to_cpu(self) -> Route:
+        """Returns the route for a result on the CPU, which uses a GPU only if Triton was chosen."""
         return self.route(None) if self.matcher == "triton" else ON_CPU
+
+    def _direct(self, kind: Kind, shape: Shape, device: Device, /, **keywords: Any) -> DirectCall:
+        request = self.request(shape, **keywords)
+        if self.matcher == "triton" or self.route_for(request, device).device is not CPU:
+            return declined
+        return direct_call(kind, request, self.encoder.kernel, self._idle, self.key)
 
     def run(
         self,
@@ -114,8 +134,7 @@ class Pipeline:
         Without a route, the result is for the CPU, and a GPU is used only if Triton was chosen.
         The Triton route leaves `inputs` without its strings. By default, torch sets `threads`.
         """
-        if route is None:
-            route = self.route(None) if self.matcher == "triton" else ON_CPU
+        route = route or self._route_to_cpu()
         scratch = self._borrow(inputs, request, route)
         scratch.read(inputs, threads or torch.get_num_threads())
         try:

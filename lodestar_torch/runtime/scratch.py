@@ -1,6 +1,5 @@
 """One call's working memory. It is lent for the call and then kept, so a call allocates little."""
 
-from time import perf_counter_ns
 from typing import Self
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 
 from .._jit.compile import preload
 from .._jit.cpython import HELPERS_CAN_LOCATE
-from .._jit.threads import new_pool
+from .._jit.threads import end_call, new_pool
 from ..batch.plan import Plan
 from ..batch.request import Request
 from ..models.base import Encoder
@@ -22,6 +21,8 @@ LARGEST_CHUNK = 1 << 17  # The words of this much work fit in the L2 cache.
 
 _MOST_CHUNKS = 1024  # Making a chunk takes as long as encoding it, so this many are kept.
 _LARGE = 1 << 18  # A batch with more characters and tokens than this may leave large buffers.
+# A kernel calls this, so it must stay torch's own function even if someone replaces that name.
+_THREAD_LIMIT = torch.get_num_threads
 _NO_PLACES = np.empty(0, np.int64)
 
 
@@ -40,9 +41,9 @@ class CallScratch:
     def __init__(self, encoder: Encoder, maker: int) -> None:
         self.encoder, self.maker = encoder, maker
         self.device_ids: torch.Tensor | None = None  # The Triton matcher leaves its ids here.
-        self.total = self.released_at = 0
+        self.total = 0
         self.chunks = Chunks(
-            pool=new_pool(),
+            pool=new_pool(_THREAD_LIMIT),
             each=[new_chunk()],
             largest_chunk=LARGEST_CHUNK,
             helpers_can_locate=HELPERS_CAN_LOCATE,
@@ -63,11 +64,10 @@ class CallScratch:
 
     def read(self, inputs: Inputs, threads: int) -> None:
         """Locates the strings, and cuts them into chunks for up to `threads` threads."""
-        idle_time = perf_counter_ns() - self.released_at
         if not isinstance(inputs.strings, list):
             self.chunks.texts.places = inputs.strings.places
         self.size = size = read_and_cut(
-            self.chunks, self.request.layout, inputs.strings, inputs.rows, threads, idle_time
+            self.chunks, self.request.layout, inputs.strings, inputs.rows, threads
         )
         if size < 0:
             inputs.refuse(~size)
@@ -79,5 +79,6 @@ class CallScratch:
                 self.chunks.each = self.chunks.each[:_MOST_CHUNKS]
             shrink(self.chunks)
             self.chunks.texts.places = _NO_PLACES
-        self.device_ids, self.released_at = None, perf_counter_ns()
+        self.device_ids = None
+        end_call(self.chunks.pool)
         return self

@@ -13,8 +13,7 @@ import functools
 
 import numpy as np
 
-from .._jit.calls import address_of
-from .._jit.compile import entry, inline, kernel
+from .._jit.compile import entry, entry_address, inline
 from .._jit.memory import Bytes, Struct
 from .._jit.runs import copy_run
 from .._jit.scalars import low_bits, trailing_zeros
@@ -122,7 +121,7 @@ def _copy_after_space(words: Words, begin: int, end: int, aligned: bool) -> int:
     return at
 
 
-@kernel
+@entry
 def _split(rule: ByteLevel, words: Words, begin: int, end: int, aligned: int) -> None:
     """Appends the words of `words.text[begin:end]`, which holds no added token."""
     if begin == end:
@@ -140,13 +139,10 @@ def _split(rule: ByteLevel, words: Words, begin: int, end: int, aligned: int) ->
     ends[count - 1], words.ends.size = end, count
 
 
-@entry
-def _find_kernel() -> int:
-    return address_of(_split)
-
-
 @functools.cache
 def load_byte_level(adds_space: bool, splits: bool) -> ByteLevel:
     starts, kinds = load_table("byte_level_runs").T
     classes = np.repeat(kinds.astype(np.uint8), np.diff(starts, append=CODE_POINTS))
-    return ByteLevel(classes=classes, adds_space=adds_space, splits=splits, kernel=_find_kernel())
+    return ByteLevel(
+        classes=classes, adds_space=adds_space, splits=splits, kernel=entry_address(_split)
+    )

@@ -110,9 +110,7 @@ def _delimiter_class(behavior: Behavior, run: int) -> int:
 def _matching(character_class: str) -> NDArray[np.bool_]:
     import regex
 
-    everything = (
-        np.arange(unicode.CODE_POINTS, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    )
+    everything = unicode.text_of(np.arange(unicode.CODE_POINTS))
     members = np.zeros(unicode.CODE_POINTS, np.bool_)
     for run in regex.finditer(f"{character_class}+", everything):
         members[run.start() : run.end()] = True

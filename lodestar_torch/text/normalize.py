@@ -11,6 +11,7 @@ import functools
 import numpy as np
 
 from .._jit.compile import entry, inline, kernel
+from .._jit.cpython import chars_at
 from .._jit.memory import Bytes, Chars, Int32s, Struct
 from .._jit.scalars import low_bits, popcount, trailing_zeros
 from .._jit.simd import (
@@ -24,7 +25,7 @@ from .._jit.simd import (
     store_block,
     store_series,
 )
-from .._jit.spans import copy16, reserve, store8, subspan
+from .._jit.spans import copy16, item_size, load8, reserve, start_of, store8, subspan
 from . import unicode
 from .unicode import BREAK, Unicode, find_replacement, load_unicode, to_utf8, without_surrogate
 from .words import SLACK, Words, check_size
@@ -116,6 +117,22 @@ def first_byte(normalizer: Normalizer, code: int) -> int:
 
 
 @inline
+def _copy_entry(table: Bytes, code: int, out: Bytes, at: int) -> int:
+    size = table[code * ENTRY + ENTRY - 1]
+    store8(out, at, load8(table, code * ENTRY))
+    if size > 8:
+        copy16(out, at, table, code * ENTRY)
+    return at + size
+
+
+@kernel
+def _copy_entries(table: Bytes, text: Chars, first: int, last: int, out: Bytes, at: int) -> int:
+    for i in range(first, last):
+        at = _copy_entry(table, text[i], out, at)
+    return at
+
+
+@inline
 def normalize(
     normalizer: Normalizer, text: Chars, out: Bytes, at: int, origins: Int32s, first_origin: int
 ) -> int:
@@ -144,13 +161,17 @@ def normalize(
         regular = trailing_zeros(irregular)
         stop = i + (count if popcount(irregular) > _FEW else regular + 1)
         i, at = i + regular, at + regular
+        if item_size(text) == 2 and not aligned:  # Most scripts need only this quicker loop.
+            at, i = (
+                _copy_entries(table, chars_at(start_of(text), len(text), 2), i, stop, out, at),
+                stop,
+            )
         while i < stop:
             code = text[i]
             if aligned:
                 store_series(origins, at, first_origin + i, 0)
             if code < TABLE_CHARS:
-                copy16(out, at, table, code * ENTRY)
-                at += table[code * ENTRY + ENTRY - 1]
+                at = _copy_entry(table, code, out, at)
             else:
                 at = _write_char(normalizer, code, out, at)
             i += 1

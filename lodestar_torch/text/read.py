@@ -4,7 +4,7 @@ import numpy as np
 
 from .._jit.calls import address_of
 from .._jit.compile import entry, inline, kernel
-from .._jit.cpython import chars_at, is_list, is_str, list_items, locate_str, object_at
+from .._jit.cpython import chars_at, is_list, is_str, list_items, locate_str
 from .._jit.memory import Buffer, Bytes, Chars, Int64s, Struct
 from .._jit.simd import BLOCK
 from .._jit.spans import items, prefetch, reserve, start_of
@@ -30,7 +30,9 @@ _GROUP_SIZE, _GROUP_WORK, _GROUP_CELLS = range(3)
 class Texts(Struct):
     """Strings located in memory. They must live, unchanged, while this is in use."""
 
-    strings: int  # This is the list's address, or 0 if the strings are UTF-8.
+    strings: object  # This is a list of strings or a single one, unless they are UTF-8.
+    is_single: bool
+    is_utf8: bool
     places: Int64s  # This is `Utf8Strings.places`, if they are.
     word_limit: int
     tokens_per_char: int  # If given, enough of each two texts is read to tell which is longer.
@@ -87,11 +89,15 @@ def work_for_group(texts: Texts, group: int) -> int:
 def start_locating(texts: Texts, strings: object, word_limit: int, tokens_per_char: int) -> int:
     """Makes room for the strings, and returns how many tasks `locate_some` then has.
 
-    Unless `strings` is a list, they are those of `texts.places`.
+    Unless `strings` is a list or one `str`, they are those of `texts.places`.
     """
-    texts.strings, count = 0, len(texts.places) // utf8.CELLS
+    texts.strings, texts.is_single, texts.is_utf8, count = strings, False, False, 1
     if is_list(strings):
-        texts.strings, count = address_of(strings), len(list_items(strings))
+        count = len(list_items(strings))
+    elif is_str(strings):
+        texts.is_single = True
+    else:
+        texts.is_utf8, count = True, len(texts.places) // utf8.CELLS
     texts.word_limit, texts.tokens_per_char = word_limit, tokens_per_char
     texts.table.size = texts.groups.size = 0
     texts.table.size = len(reserve(texts.table, count * _CELLS))
@@ -105,10 +111,12 @@ def _locate(texts: Texts, index: int) -> tuple[int, int, int]:
 
     Until UTF-8 is decoded, its size in bytes stands for its length, which is never more.
     """
-    if not texts.strings:
+    if texts.is_utf8:
         row = index * utf8.CELLS
         return texts.places[row + utf8.ADDRESS], texts.places[row + utf8.SIZE], 1
-    listed = list_items(object_at(texts.strings))
+    if texts.is_single:
+        return locate_str(texts.strings)
+    listed = list_items(texts.strings)
     ahead = listed[min(index + _HEADERS_AHEAD, len(listed) - 1)]
     prefetch(chars_at(address_of(ahead), 0, 1), 0)
     if not is_str(listed[index]):
@@ -171,7 +179,7 @@ def decode_texts(texts: Texts, first: int, last: int, decoded: Decoded) -> None:
 
     It does nothing for a list's strings, and raises a `UnicodeError` for invalid UTF-8.
     """
-    if texts.strings:
+    if not texts.is_utf8:
         return
     table, room = items(texts.table), 0
     for index in range(first, last):

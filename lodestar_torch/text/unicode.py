@@ -108,3 +108,8 @@ def from_utf8(text: Chars, at: int) -> tuple[int, int]:
 
 def code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+
+
+def text_of(codes: NDArray[np.integer]) -> str:
+    """Undoes `code_points`."""
+    return codes.astype("<u4", copy=False).tobytes().decode("utf-32-le", "surrogatepass")

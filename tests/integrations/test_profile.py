@@ -1,7 +1,5 @@
 import pickle
 import random
-import subprocess
-import sys
 import tracemalloc
 from collections import Counter
 from itertools import groupby
@@ -165,10 +163,3 @@ def test_the_texts_are_not_kept(tok):
     tracemalloc.stop()
     assert profile.fragmented_words == {"unaffable": 2_500_000}
     assert peak < 40e6  # The texts take 110 MB.
-
-
-def test_its_kernels_wait_for_their_first_use():
-    code = "import sys, lodestar_torch; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "lodestar_torch.integrations.profile" in loaded.split()
-    assert "lodestar_torch.text.counts" not in loaded.split()

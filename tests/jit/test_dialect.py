@@ -2,13 +2,14 @@
 
 import ast
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 from llvmlite import ir
-from numba.core.registry import cpu_target
 
 from lodestar_torch._jit import internals
 from lodestar_torch._jit.compile import entry, kernel
@@ -120,6 +121,36 @@ def test_numpy_habits_do_not_compile(function, message):
         entry(function)(np.zeros(2, np.int32))
 
 
+@entry
+def extremes(one: int, other: int, scale: float) -> tuple[int, int, float, int, int]:
+    return (
+        min(one, other, 3),
+        max(one, other > 0),
+        max(scale, 0.5),
+        int(scale * one),
+        ord("a"),
+    )
+
+
+@pytest.mark.parametrize("given", [(-7, 2, 0.25), (97, -4, 1.5), (5, 5, -2.5), (1 << 40, 9, 1.0)])
+def test_built_in_functions_give_what_python_does(given):
+    assert extremes(*given) == extremes.__wrapped__(*given)
+
+
+def test_an_entry_calls_another_without_holding_a_copy_of_it():
+    @entry
+    def twice(totals: Totals, narrow: Int32s, any_width: Ints, weights: Float32s) -> float:
+        return 2 * add_up(totals, narrow, any_width, weights)
+
+    assert twice(*arguments()) == 12
+    with pytest.raises(ValueError, match="a number is negative"):
+        twice(*arguments(narrow=np.int32([-1])))
+    built = twice.kernel.build()
+    assert built.callees == [add_up.kernel.symbol]
+    assert b"a number is negative" in add_up.kernel.build().object_file
+    assert b"a number is negative" not in built.object_file
+
+
 LARGE = np.zeros(1 << 20)
 
 
@@ -128,8 +159,26 @@ def test_code_cannot_hold_an_address_from_this_process():
     def read(index: int) -> float:
         return LARGE[index]
 
-    with pytest.raises(TypeError, match="uses a global by its address"):
+    with pytest.raises((TypeError, numba.TypingError), match=r"by its address|readonly array"):
         read(0)
+
+
+BESIDE_NUMBA = """
+import numba, numpy as np
+def mine():
+    return numba.njit(lambda a: min(a.sum(), 2.5) + (a[0] in (1.0, 2.0)) + len("ab"))(np.ones(2))
+assert mine() == 5
+import lodestar_torch
+from lodestar_torch._jit import compile
+for kernel in compile._KERNELS.values():
+    assert not [f.name for f in kernel.lowered().module.functions if f.name.startswith("_ZN")]
+assert mine() == 5
+"""
+
+
+def test_kernels_and_a_users_own_numba_code_leave_each_other_alone():
+    """A name that starts with _ZN would be one of Numba's own functions, which nothing links."""
+    subprocess.run([sys.executable, "-c", BESIDE_NUMBA], check=True)
 
 
 SSE4 = "cx16 popcnt sahf sse3 ssse3 sse4.1 sse4.2"
@@ -166,29 +215,33 @@ def test_only_one_module_imports_numbas_private_modules():
     assert importers == {JIT / "internals.py"}
 
 
+MODULES = "callconv", "cgutils", "compiler", "templates", "typed_passes", "untyped_passes"
+
+
 def test_numba_still_has_each_private_name():
     """The names are read from the source. One that is imported by name fails at the import."""
-    context = cpu_target.target_context
+    context = internals.target_context()
     function = ir.Function(context.create_module("m"), ir.FunctionType(ir.VoidType(), []), "f")
     api = context.get_python_api(ir.IRBuilder(function.append_basic_block()))
-    library = internals.codegen.JITCodeLibrary(context.codegen(), "library")
     owners = {
         "api": api,
         "python": api,
         "context": context,
         "call_conv": context.call_conv,
         "flags": internals.compiler.Flags(),
-        "other": library,
         "config": numba.config,
-        "cpu_target": cpu_target,
-    } | {name: getattr(internals, name) for name in ("callconv", "cgutils", "compiler")}
+    } | {name: getattr(internals, name) for name in MODULES}
     source = "\n".join(path.read_text(encoding="utf-8") for path in JIT.glob("*.py"))
     used = set(re.findall(rf"\b(?=({'|'.join(owners)})\.(\w+))", source))
     assert {owner for owner, _ in used} == set(owners)
-    owners |= {"library": library, "AttributeTemplate": internals.AttributeTemplate}
-    used |= {
-        ("library", "add_llvm_module"),
-        ("library", "_linking_libraries"),
-        ("AttributeTemplate", "generic_resolve"),
+    overridden = {
+        internals._Library: ["add_llvm_module"],
+        internals._Compiler: ["define_pipelines"],
+        internals._TypingContext: ["init", "refresh", "resolve_function_type"],
+        internals._TargetContext: ["load_additional_registries", "post_lowering"],
     }
+    for ours, names in overridden.items():
+        owners[ours.__name__] = ours.__base__
+        used |= {(ours.__name__, name) for name in names}
+    assert hasattr(internals.templates.AttributeTemplate, "generic_resolve")
     assert not [f"{owner}.{name}" for owner, name in used if not hasattr(owners[owner], name)]

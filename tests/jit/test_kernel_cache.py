@@ -248,9 +248,10 @@ def test_code_serves_every_cpu_of_its_level(tiny):
         assert tiny.run(f"{features} has['popcnt'] = False; {ADD}") == ("11", COMPILED)
 
 
-def test_loading_leaves_most_of_numba_unimported(tiny):
+def test_compiling_and_loading_leave_most_of_numba_unimported(tiny):
     code = f"{ADD}; import sys; print('numba.np.linalg' in sys.modules)"
-    assert [tiny.run(code), tiny.run(code)] == [("11\nTrue", COMPILED), ("11\nFalse", LOADED)]
+    assert tiny.run(f"import numba; numba.njit(lambda: 0)(); {code}", NUMBA_OPT=1)[0] == "11\nTrue"
+    assert [tiny.run(code), tiny.run(code)] == [("11\nFalse", COMPILED), ("11\nFalse", LOADED)]
 
 
 def test_every_entry_can_be_stored_or_loaded_at_once(tiny):

@@ -29,6 +29,7 @@ CHECKED = [
     "saving",
     "transformers",
     "memo",
+    "direct",
 ]
 
 

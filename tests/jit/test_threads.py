@@ -21,7 +21,7 @@ from lodestar_torch._jit.compile import entry, kernel
 from lodestar_torch._jit.memory import Atomic, Int64s, Struct
 from lodestar_torch._jit.spans import subspan
 from lodestar_torch._jit.threads import WorkerPool, run_tasks, start_helpers
-from lodestar_torch.models import words as cpu
+from lodestar_torch.models.wordpiece import pieces
 from lodestar_torch.runtime import chunks
 
 TEXTS = [random_text(random.Random(i), i % 40) for i in range(200)]
@@ -59,7 +59,7 @@ def start(pool: WorkerPool, _holds_the_gil: object) -> None:
 
 
 def pool_of(size):
-    pool = threads.new_pool()
+    pool = threads.new_pool(torch.get_num_threads)
     pool.size = size
     start(pool, None)
     return pool
@@ -110,13 +110,13 @@ def test_the_caller_does_the_work_of_helpers_that_cannot_start(monkeypatch):
 def test_fork_while_another_thread_is_in_its_first_call(monkeypatch):
     tok, entered, may_leave = small(), threading.Event(), threading.Event()
 
-    def slowly(original=cpu.find_kernel):
+    def slowly(function, original=pieces.entry_address):
         if threading.current_thread() is not threading.main_thread():
             entered.set()
             may_leave.wait(60)
-        return original()
+        return original(function)
 
-    monkeypatch.setattr(cpu, "find_kernel", slowly)
+    monkeypatch.setattr(pieces, "entry_address", slowly)
     with ThreadPoolExecutor(1) as executor:
         executor.submit(tok, "a")
         assert entered.wait(60)
@@ -153,21 +153,23 @@ def test_no_method_hangs_in_a_child_after_torch_has_used_its_threads(tok):
 
 
 def test_how_many_threads_a_batch_gets(monkeypatch):
-    tok, now = small(), [0]
-    monkeypatch.setattr("lodestar_torch.runtime.scratch.perf_counter_ns", lambda: now[0])
-
-    def threads_for(rows, microseconds_later, most=8):
+    def threads_for(rows, is_back_to_back, most=8):
         monkeypatch.setattr(torch, "get_num_threads", lambda: most)
-        now[0] += 1000 * microseconds_later
-        tok(["hello " * 30] * rows)
-        return tok.pipeline._idle[-1].chunks.pool.size
+        monkeypatch.setattr("lodestar_torch.runtime.scratch._THREAD_LIMIT", most.__int__)
+        monkeypatch.setattr("lodestar_torch._jit.threads.SHORT_BREAK", 10**11 * is_back_to_back)
+        tok, counts = small(), set()
+        tok(texts := ["hello " * 30] * rows)
+        for keywords in ({}, {}, {"return_offsets_mapping": True}):  # The last is not direct.
+            tok(texts, **keywords)
+            counts.add(tok.pipeline._idle[-1].chunks.pool.size)
+        return counts
 
-    assert threads_for(32, 1000) == 1
-    assert threads_for(32, 20) == 2
-    assert threads_for(32, 1000) == 1
-    assert threads_for(2, 20) == 1
-    assert threads_for(2000, 1000) == 8
-    assert threads_for(2000, 20, most=1) == 1
+    assert threads_for(32, False) == {1}
+    assert threads_for(32, True) == {2}
+    assert threads_for(32, True, most=1) == {1}
+    assert threads_for(2, True) == {1}
+    assert threads_for(500, False) == threads_for(2000, False) == {8}
+    assert threads_for(2000, True, most=1) == {1}
 
 
 @pytest.mark.usefixtures("tiny_chunks")

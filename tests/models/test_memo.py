@@ -65,6 +65,21 @@ def test_a_long_word_is_known_by_its_bytes_and_not_by_its_hash():
     assert tok.encode_to_ids(word) == expected
 
 
+def test_calls_that_skip_a_stage_share_the_memo_unharmed(pair):
+    make, shared = pair[0], pair[0]()
+    texts = [*in_texts(new_words(2, 200, range(1, 9))), "Hello,  ①ﬁ▁a <unk> 😀", "a  b", "ﬁ"]
+    stages = [
+        {"consider_normalization": normalizes, "consider_pre_tokenization": splits}
+        for normalizes in (False, True)
+        for splits in (False, True)
+    ]
+    for flags in stages * 2:
+        alone = make()
+        for text in texts:  # Offsets keep Unigram from reading its memo.
+            expected = [token.id for token in alone.encode_to_tokens(text, **flags)]
+            assert shared.encode_to_ids(text, False, **flags) == expected
+
+
 def test_dropping_a_tokenizer_frees_its_memo_at_once(pair):
     tok = pair[0]()
     tok(["hello world"] * 50_000)

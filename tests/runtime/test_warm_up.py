@@ -32,6 +32,11 @@ tok.encode_to_ids("a"), tok.encode_to_tokens("a"), tok.encode_prefix("a b", 5), 
 tok(texts, out={"input_ids": torch.empty(2, 30, dtype=torch.int64)})
 collate = lt.Collator(tok, split=True)
 collate.finish(collate(texts))
+tok(texts), tok(texts, return_tensors="np"), tok(texts, packed=True), tok.count_tokens("a")
+tok.profile(texts), tok.explain("a"), tok.chunk(texts, 9), lt.Collator(tok)(texts)
+tok.encode_to_ids("a", consider_normalization=False, consider_pre_tokenization=False)
+if sys.argv[1] == "wordpiece":
+    tok.train_new(texts, 25)
 """
 
 

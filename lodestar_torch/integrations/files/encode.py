@@ -26,6 +26,7 @@ from ...runtime.pipeline import Pipeline
 from ...text.arguments import whole_number
 from ...text.inputs import Inputs, Shape
 from ..prefetch import run_ahead
+from ..rows import progress_bar
 from ..table import FlatRows, flat_rows, request_for_lists, text_columns
 from .formats import Paths, parts_of, sources_for
 from .source import BadRow, Part, Source
@@ -174,13 +175,10 @@ def _encode_all(
     """Yields the files' rows in order. Windows are numbered by their texts across all the files."""
     starts = np.cumsum([0, *(source.path.stat().st_size for source in sources)]).tolist()
     parts = ((index, part) for index, source in enumerate(sources) for part in parts_of(source))
-    texts, bar = 0, None
+    texts = 0
     first_texts: dict[int, int] = {}  # So many texts come before each file.
     with contextlib.ExitStack() as stack:
-        if progress:
-            from tqdm.auto import tqdm
-
-            bar = stack.enter_context(tqdm(total=starts[-1], unit="B", unit_scale=True))
+        bar = stack.enter_context(progress_bar(starts[-1], "B", progress, unit_scale=True))
         started = stack.enter_context(contextlib.closing(_started(parts, encode, budget)))
         for number, (index, part, future) in enumerate(started, 1):
             if budget.frees_memory and number % _PARTS_BETWEEN_RELEASES == 0:
@@ -196,10 +194,9 @@ def _encode_all(
                     rows = rows._replace(samples=rows.samples + texts)
                 texts += count
                 yield _Encoded(rows, texts, done / max(starts[-1], 1))
-            if bar is not None:
-                bar.update(done - bar.n)
-        if bar is not None:  # A file may end with bytes that give no part, as a lone header does.
-            bar.update(starts[-1] - bar.n)
+            bar.update(done - bar.n)
+        # A file may end with bytes that give no part, as a lone header does.
+        bar.update(starts[-1] - bar.n)
 
 
 def _started(

@@ -7,7 +7,6 @@ scripts then falls into parts of a few bytes.
 
 import numpy as np
 
-from ..._jit.calls import address_of
 from ..._jit.compile import entry, inline, kernel
 from ..._jit.memory import Buffer, Bytes, Int32s, Int64s, Struct
 from ..._jit.scalars import scramble, select, top_bits
@@ -128,8 +127,8 @@ def _merge_long_part(merges: Merges, part: Bytes, out: Int32s) -> int:
     return count
 
 
-@kernel
-def _merge_word(merges: Merges, matching: Matching, start: int, end: int) -> None:
+@entry
+def merge_word(merges: Merges, matching: Matching, start: int, end: int) -> None:
     """Appends a word's ids."""
     text, ids, count = matching.text, matching.ids, matching.count
     byte_ids, byte_ranks = merges.byte_ids, merges.byte_ranks
@@ -159,8 +158,8 @@ def _merge_word(merges: Merges, matching: Matching, start: int, end: int) -> Non
 
 
 @entry
-def fill_slots(slots: Int64s, lefts: Int32s, rights: Int32s) -> int:
-    """Fills an empty hash table. Returns the kernel's address, or 0 if the table is too small."""
+def fill_slots(slots: Int64s, lefts: Int32s, rights: Int32s) -> bool:
+    """Fills an empty hash table. Returns False if the table is too small."""
     for rank in range(len(lefts) - 1, -1, -1):  # A pair that is listed twice takes its last rank.
         if _rank(slots, lefts[rank], rights[rank]) != NO_MERGE:
             continue
@@ -170,5 +169,5 @@ def fill_slots(slots: Int64s, lefts: Int32s, rights: Int32s) -> int:
             left_slot, moves = second if first == left_slot else first, moves + 1
             slots[left_slot], moving = moving, slots[left_slot]
             if moves > _MOST_MOVES:
-                return 0
-    return address_of(_merge_word)
+                return False
+    return True

@@ -5,11 +5,12 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._jit.compile import entry_address
 from ..._jit.memory import on_huge_pages
 from ...text.normalize import SPACE
 from ...text.trie import Keys
 from ...text.words import MOST_BYTES, PackedWords
-from .merge import APART, FREE, NO_MERGE, Merges, fill_slots
+from .merge import APART, FREE, NO_MERGE, Merges, fill_slots, merge_word
 from .vocabulary import ALPHABET, Vocabulary, bytes_of
 
 
@@ -28,11 +29,12 @@ class BytePieces:
         lefts, rights, merged_ids = map(np.ascontiguousarray, vocabulary.merges.T)
         byte_ids = np.array([vocabulary.ids.get(char, FREE) for char in ALPHABET], np.int32)
         self._byte_ids = byte_ids
-        self.kernel, slot_bits = 0, (5 * len(lefts) // 2).bit_length()
-        while not self.kernel:  # A table this size almost always does.
+        self.kernel = entry_address(merge_word)
+        is_filled, slot_bits = False, (5 * len(lefts) // 2).bit_length()
+        while not is_filled:  # A table this size almost always does.
             slots, slot_bits = on_huge_pages(8 << slot_bits).view(np.int64), slot_bits + 1
             slots[:] = FREE
-            self.kernel = fill_slots(slots, lefts, rights)
+            is_filled = fill_slots(slots, lefts, rights)
         self._tables = {
             "byte_ids": byte_ids,
             "byte_ranks": self._byte_ranks(byte_ids, lefts, rights),

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Mapping
 
+from ..._jit.compile import entry_address
 from ..._jit.lazy import lazy
 from ...text.added import AddedToken
 from ...text.charsmap import SPACE_SYMBOL, Charsmap, Normalized, make_charsmap, normalize_str
@@ -40,7 +41,7 @@ def _warm_up(model: Model, pieces: UnigramPieces, memo: Memo) -> None:
     """Fills a memo with the vocabulary's own words, by matching them."""
     work, words = _workspace(model, pieces, memo), pieces.common_words
     read_whole(texts := Texts(), words)
-    unigram.call_kernel(unigram.find_kernel(), work, texts, len(words), Tokens())
+    unigram.encode(work, texts, 0, len(words), Tokens())
 
 
 def _minds_spaces(charsmap: Charsmap, token: AddedToken) -> bool:
@@ -70,6 +71,7 @@ class UnigramEncoder:
         pieces: UnigramPieces,
         normalization: SentencePieceNormalization,
         added: Mapping[int, AddedToken],
+        memo: MemoKeeper | None,
         *,
         find_special: bool,
         trim: bool,
@@ -121,7 +123,8 @@ class UnigramEncoder:
             unknown_id=pieces.unknown_id,
             byte_ids=pieces.byte_ids,
         )
-        self.memo = MemoKeeper(functools.partial(_warm_up, model, pieces))
+        # A word's ids depend only on the pieces, so encoders that share those share a memo.
+        self.memo = memo or MemoKeeper(functools.partial(_warm_up, model, pieces))
         self.pieces, self._model = pieces, model
 
     def workspace(self, memo: Memo) -> Workspace:
@@ -129,7 +132,7 @@ class UnigramEncoder:
 
     @lazy
     def kernel(self) -> int:
-        return unigram.find_kernel()
+        return entry_address(unigram.encode)
 
     def normalize_token(self, content: str) -> str:
         """Returns the text as it stands when added tokens are looked for in it."""

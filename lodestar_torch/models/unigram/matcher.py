@@ -8,10 +8,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from ..._jit.calls import address_of
-from ..._jit.compile import entry, inline, kernel
+from ..._jit.compile import entry, entry_address, inline, kernel
 from ..._jit.lazy import lazy
 from ..._jit.memory import Int32s, Struct
+from ..._jit.scalars import is_one_of
 from ..._jit.spans import append, subspan
 from ...text.scan import marked_id
 from ...text.trie import Keys, pack_trie
@@ -50,7 +50,7 @@ def _add_unknown(state: State, matching: Matching, start: int, end: int) -> None
         )
 
 
-@kernel
+@entry
 def _match_word(state: State, matching: Matching, start: int, end: int) -> None:
     lattice, text, matching.spans.size = state.lattice, matching.text, 0
     if text[start] == MARKER:
@@ -62,9 +62,9 @@ def _match_word(state: State, matching: Matching, start: int, end: int) -> None:
         piece, first, last = path_piece(lattice, i)
         i += 1
         # Text that spells the unknown piece fuses with unknown text.
-        while i < count and piece in (UNKNOWN, state.unknown_id):
+        while i < count and is_one_of(piece, UNKNOWN, state.unknown_id):
             following, _, following_end = path_piece(lattice, i)
-            if following not in (UNKNOWN, state.unknown_id):
+            if not is_one_of(following, UNKNOWN, state.unknown_id):
                 break
             piece, last, i = UNKNOWN, following_end, i + 1
         if piece == UNKNOWN:
@@ -72,11 +72,6 @@ def _match_word(state: State, matching: Matching, start: int, end: int) -> None:
         else:
             _add(matching, piece, start + first, start + last)
     shrink(lattice)
-
-
-@entry
-def _find_kernel() -> int:
-    return address_of(_match_word)
 
 
 class UnigramMatcher:
@@ -109,7 +104,7 @@ class UnigramMatcher:
 
     @lazy
     def kernel(self) -> int:
-        return _find_kernel()
+        return entry_address(_match_word)
 
     def state(self) -> State:
         lattice = Lattice(nodes=self._trie.numpy(), wide_scores=self._scores)

@@ -75,7 +75,8 @@ class Unigram:
         )
         pieces.splits &= split
         steps = steps if normalize else replace(steps, charsmap=b"")
-        return UnigramEncoder(pieces, steps if split else _unsplit(steps), added, **finding)
+        steps, memo = steps if split else _unsplit(steps), like.memo if like else None
+        return UnigramEncoder(pieces, steps, added, memo, **finding)
 
     def _matcher(self, spec: Spec[Any], steps: TextSteps, finds_control: bool) -> UnigramMatcher:
         vocabulary, hidden = self.vocabulary, () if spec.find_special else spec.added

@@ -3,7 +3,6 @@
 The normalized text has a space for each `▁`. A long text is normalized and matched in turns.
 """
 
-from ..._jit.calls import address_of, raise_any, try_call
 from ..._jit.compile import entry, inline, kernel
 from ..._jit.memory import Bytes, Chars
 from ..._jit.scalars import low_bits, trailing_zeros
@@ -265,8 +264,8 @@ def _encode_text(work: Workspace, text: Chars, limit: int, tokens: Tokens) -> No
             _match_whole_words(work, new_from, tokens)
 
 
-@kernel
-def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens) -> None:
+@entry
+def encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens) -> None:
     work.normalized.aligned = texts.aligned
     start_tokens(tokens)
     for index in range(first, last):
@@ -278,14 +277,3 @@ def _encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens
     clear(
         work.edges, work.cursor.keys, work.cursor.homes, work.normalized.text, work.normalized.spans
     )
-
-
-@entry
-def find_kernel() -> int:
-    return address_of(_encode)
-
-
-@entry
-def call_kernel(address: int, work: Workspace, texts: Texts, count: int, tokens: Tokens) -> None:
-    """Calls `_encode` by its address, since naming it here would compile it a second time."""
-    raise_any(try_call(address, work, texts, 0, count, tokens))

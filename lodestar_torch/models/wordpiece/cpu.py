@@ -1,7 +1,6 @@
 """The CPU matcher: greedy longest match of one word on the trie."""
 
-from ..._jit.calls import address_of
-from ..._jit.compile import entry, kernel
+from ..._jit.compile import entry
 from ..._jit.memory import Int32s, Struct
 from ...text.trie import CONTINUING_ROOT, FIRST_ROOT, try_step
 from ...text.unicode import is_continuation
@@ -14,8 +13,8 @@ class Trie(Struct):
     max_chars: int
 
 
-@kernel
-def _walk(trie: Trie, matching: Matching, start: int, end: int) -> None:
+@entry
+def match_word(trie: Trie, matching: Matching, start: int, end: int) -> None:
     """Appends a word's longest pieces, or the unknown id if any part of it has no piece."""
     nodes, text, ids = trie.nodes, matching.text, matching.ids
     root, count, chars = FIRST_ROOT, matching.count, 0
@@ -37,8 +36,3 @@ def _walk(trie: Trie, matching: Matching, start: int, end: int) -> None:
         ids[count] = best
         root, start, count = CONTINUING_ROOT, best_end, count + 1
     matching.count = count
-
-
-@entry
-def find_kernel() -> int:
-    return address_of(_walk)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import torch
 
+from ..._jit.compile import entry_address
 from ..._jit.lazy import lazy
 from ...text.scan import marker_of
 from ...text.trie import Keys, pack_trie
@@ -40,7 +41,7 @@ class Pieces:
 
     @lazy
     def kernel(self) -> int:
-        return cpu.find_kernel()
+        return entry_address(cpu.match_word)
 
     def state(self) -> cpu.Trie:
         nodes = self.trie.numpy()

@@ -13,8 +13,7 @@ import functools
 
 import numpy as np
 
-from ..._jit.calls import address_of
-from ..._jit.compile import entry, inline, kernel
+from ..._jit.compile import entry, entry_address, inline, kernel
 from ..._jit.memory import Bytes, Chars, Int32s, Int64s, Struct
 from ..._jit.runs import fill_run
 from ..._jit.scalars import low_bits, trailing_zeros
@@ -145,7 +144,7 @@ def _append_chars(normalizer: Normalizer, chars: Int64s, words: Words, aligned: 
     words.text.size, words.origins.size = at, at if aligned else 0
 
 
-@kernel
+@entry
 def _append_text(
     fused: Fused, words: Words, first_origin: int, aligned: int, at_start: int
 ) -> None:
@@ -188,8 +187,8 @@ def _links_of(step: Pass, source: Int64s, target: CharBuffer) -> tuple[int, int]
 
 
 @entry
-def _fill_tables(fused: Fused, words: Words) -> int:
-    """Runs the passes on each character by itself. Returns the address of `_append_text`."""
+def _fill_tables(fused: Fused, words: Words) -> None:
+    """Runs the passes on each character by itself."""
     table = fused.normalizer.table
     for code in range(TABLE_CHARS):
         source, target, left, right = words.chars, words.spare_chars, 0, _UNTABLED
@@ -207,7 +206,6 @@ def _fill_tables(fused: Fused, words: Words) -> int:
             table[code * ENTRY + i] = items(words.text)[i]
         table[code * ENTRY + ENTRY - 1] = words.text.size * fits
         fused.left_links[code], fused.right_links[code] = left | _UNTABLED * (not fits), right
-    return address_of(_append_text)
 
 
 def _fit_vector_path(fused: Fused) -> None:
@@ -255,6 +253,7 @@ def fuse(steps: Steps, break_punctuation: bool) -> Fused:
         margin=max(has_links.sum() - 1, 0),
         can_lag=any(one.kind == PRECOMPILED for one in passes),
     )
-    fused.kernel = _fill_tables(fused, Words())
+    _fill_tables(fused, Words())
+    fused.kernel = entry_address(_append_text)
     _fit_vector_path(fused)
     return fused

@@ -5,8 +5,7 @@
 The rewritten words go at the end of `Words.text`, and take the place of the old ones in its lists.
 """
 
-from ..._jit.calls import address_of
-from ..._jit.compile import entry, inline, kernel
+from ..._jit.compile import entry, entry_address, inline, kernel
 from ..._jit.memory import Bytes, Struct
 from ..._jit.runs import copy_run
 from ..._jit.scalars import low_bits, trailing_zeros
@@ -90,7 +89,7 @@ def _drop_words(words: Words, first: int, last: int) -> None:
     words.starts.size = words.ends.size = len(starts) - count
 
 
-@kernel
+@entry
 def _mark_words(markings: Markings, words: Words, first: int, aligned: int) -> None:
     """Applies each Metaspace in turn to the words from `first` on."""
     for i in range(len(markings.each)):
@@ -102,11 +101,6 @@ def _mark_words(markings: Markings, words: Words, first: int, aligned: int) -> N
             start, end = items(words.starts)[word], items(words.ends)[word]
             split_by_class(step.classes, reserve(words.text, SLACK), start, end, words)
         _drop_words(words, first, last)
-
-
-@entry
-def _find_kernel() -> int:
-    return address_of(_mark_words)
 
 
 def make_markings(metaspaces: list[tuple[Metaspace, Splitter]]) -> Markings:
@@ -122,4 +116,4 @@ def make_markings(metaspaces: list[tuple[Metaspace, Splitter]]) -> Markings:
         )
         for step, following in metaspaces
     ]
-    return Markings(each=each, kernel=_find_kernel())
+    return Markings(each=each, kernel=entry_address(_mark_words))

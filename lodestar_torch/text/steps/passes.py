@@ -6,6 +6,7 @@ These loops define what the steps do. They run on every character once, to fill 
 
 from ..._jit.compile import inline, kernel
 from ..._jit.memory import Bytes, Int32s, Int64s, Struct, Uint32s
+from ..._jit.scalars import is_one_of
 from ..._jit.spans import append, as_chars, items
 from ..darts import DEAD_END, NO_RULE, follow, root_of
 from ..unicode import from_utf8, to_utf8
@@ -143,17 +144,17 @@ def run_pass(step: Pass, source: Int64s, target: CharBuffer, ends: int) -> bool:
     kind, lags, target.size = step.kind, False, 0
     if kind == STRIP:
         _strip(step, source, target, ends & step.stripped_ends)
-    elif kind in (REPLACE_LITERAL, REPLACE_RUNS):
+    elif is_one_of(kind, REPLACE_LITERAL, REPLACE_RUNS):
         _replace(step, source, target)
     elif kind == PRECOMPILED:
         lags = _precompiled(step, source, target)
     else:
         _map(step, source, target)
-    if kind in (DECOMPOSE, COMPOSE):
+    if is_one_of(kind, DECOMPOSE, COMPOSE):
         order_marks(step.forms, target)
     if kind == COMPOSE:
         compose(step.forms, target)
-    if kind in (DECOMPOSE, COMPOSE, PRECOMPILED):
+    if is_one_of(kind, DECOMPOSE, COMPOSE, PRECOMPILED):
         align(source, items(target))
     check_size(target.size)
     return lags
