@@ -461,7 +461,7 @@ class Tokenizer(Generic[AnyModel], metaclass=HintsAtOurNames):
             request = pipeline.request(inputs.shape, **into_out.keywords_for(out, keywords))
             route = pipeline.route(out["input_ids"].device)
             return pipeline.run(inputs, request, route, functools.partial(into_out.write_into, out))
-        if not (is_plain and inputs.shape == SINGLES):  # Only now are these texts a plain list.
+        if not (is_plain and inputs.shape == SINGLES):  # Others can go direct once gathered.
             direct = pipeline.direct("batch", inputs.shape, device, **keywords)
             if batch := direct(inputs.strings):
                 return batch

@@ -31,7 +31,8 @@ def digest(folder: str, texts: list[str]) -> str:
     )
     ragged = tok.encode_ragged(texts)
     result = hashlib.sha256("\n".join(tok.decode_batch(ragged)).encode())
-    for tensor in (*ragged, *windows.values(), windows.word_ids_tensor()):
+    small = [tok(texts[i : i + 8], max_length=64).input_ids for i in range(0, len(texts), 8)]
+    for tensor in (*ragged, *windows.values(), windows.word_ids_tensor(), *small):
         result.update(tensor.numpy().tobytes())
     return result.hexdigest()
 

@@ -36,7 +36,8 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a 
 @functools.cache
 def _announce_compiling() -> None:
     print(
-        "lodestar_torch: compiling kernels, which takes about 10 seconds for each kind of model. "
+        "lodestar_torch: compiling kernels, which takes about 7 seconds, and about 3 for "
+        "each further kind of model. "
         "`python -m lodestar_torch --compile` does it ahead of time.",
         file=sys.stderr,
     )
@@ -113,9 +114,14 @@ class Entry(Kernel):
             linked = [callee for callee in callees if not isinstance(callee, Entry)]
         return Built(machine.generate(module, self.symbol), sorted(missing))
 
-    @global_compiler_lock
     def load(self) -> None:
         """Compiles or loads the entry and those that it calls, unless that has been done."""
+        # Inside `torch.compile`, Dynamo would try to trace the compiler, and fail.
+        untraced = getattr(sys.modules.get("torch._dynamo"), "disable", lambda method: method)
+        untraced(self._load)()
+
+    @global_compiler_lock
+    def _load(self) -> None:
         if self.callable.func == self._first_call:
             object_file, callees = cached(self.function, self.build)
             for symbol in callees:

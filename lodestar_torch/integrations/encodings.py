@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import regex
+
 from .._jit.lazy import lazy
 from ..batch.columns import ABSENT
 from ..batch.keywords import Keywords
@@ -20,6 +22,7 @@ from ..text.inputs import Inputs
 from ..text.read import NO_LIMIT
 
 Span = tuple[int, int]
+_SPACES_BEFORE, _SPACES_AFTER = regex.compile(r"(?r)\s*"), regex.compile(r"\s*")
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,14 @@ def unigram_unknown_id(pipeline: Pipeline) -> int | None:
     return getattr(pipeline.spec.model.vocabulary, "unk_id", None)
 
 
+def _spaces_around(text: str, start: int, end: int) -> tuple[str, str]:
+    """Returns the whitespace on each side of a token, whether or not its offsets take that in."""
+    inside = text[start:end]
+    start, end = end - len(inside.lstrip()), start + len(inside.rstrip())
+    before, after = _SPACES_BEFORE.match(text, 0, start), _SPACES_AFTER.match(text, end)
+    return (before[0], after[0]) if before and after and start < end else ("", "")
+
+
 def row_encodings(
     pipeline: Pipeline, inputs: Inputs, keywords: Keywords
 ) -> Callable[[int], RowEncoding]:
@@ -139,7 +150,7 @@ def _aligned(
         return output.row_samples(scratch), flat_columns(scratch)
 
     samples, (columns, bounds, alignment) = pipeline.run(inputs, request, None, finish)
-    unknown_id = unigram_unknown_id(pipeline)
+    unknown_id, stripping = unigram_unknown_id(pipeline), pipeline.table.stripping
 
     def source(row: int, sequence: int, word: int) -> str:
         text = samples[row] * inputs.shape.texts_per_row + sequence
@@ -174,6 +185,15 @@ def _aligned(
                 tokens[i] = pipeline.encoder.normalize(
                     source(row, sequence, word)[slice(*offsets[i])]
                 )
+            elif ids[i] in stripping and sequence is not None and word is not None:
+                token = stripping[ids[i]]
+                before, after = _spaces_around(source(row, sequence, word), *offsets[i])
+                earlier = (
+                    stripping.get(ids[i - 1]) if i and sequence_ids[i - 1] == sequence else None
+                )
+                if token.lstrip and not (earlier and earlier.rstrip):
+                    tokens[i] = before + tokens[i]
+                tokens[i] += after * token.rstrip
         return RowEncoding(
             ids,
             tokens,

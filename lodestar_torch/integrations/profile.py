@@ -155,7 +155,6 @@ class _Profiler:
     """Adds up a corpus's figures, a batch at a time."""
 
     def __init__(self, pipeline: Pipeline, unknown_id: int | None) -> None:
-        # These are imported late, so that `warm_up` does not compile their kernels for everyone.
         self._pipeline, self._unknown = pipeline, Counts()
         self._lengths = [np.empty(0, np.int64)]
         self._piece_count = 0

@@ -139,9 +139,11 @@ class _Batcher:
         if self.paired or self.route != ON_CPU or torch.is_inference_mode_enabled():
             return None
         if batch := self.pipeline.direct("batch", SINGLES, CPU, **self.keywords)(rows):
-            indices = np.arange(first, first + len(rows))
-            batch.__dict__["indices"] = output.as_returned(indices, self.request)
+            self._number(batch, np.arange(first, first + len(rows)))
         return batch
+
+    def _number(self, batch: Batch, indices: Indices) -> None:
+        batch.__dict__["indices"] = output.as_returned(indices, self.request)
 
     def _first_bad_row(self, rows: Rows, first: int) -> tuple[int, Exception | None]:
         """Finds the first row that cannot join those before it, and its error, or else None."""
@@ -195,7 +197,7 @@ class _Batcher:
             indices = np.arange(first, first + scratch.rows)
         else:
             indices = first + (output.row_samples(scratch) if samples is None else samples)
-        batch.__dict__["indices"] = output.as_returned(indices, scratch.request)
+        self._number(batch, indices)
         return batch
 
 

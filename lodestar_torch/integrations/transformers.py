@@ -269,7 +269,8 @@ class TransformersTokenizer(TokenizersBackend):
     ) -> list[str]:
         """The tokens of a text. An unknown Unigram token is the text that it stands for."""
         encoded = self._encode_plus(text, pair, add_special_tokens, **keywords)
-        if unigram_unknown_id(self.tokenizer.pipeline) in encoded["input_ids"]:
+        from_text = {unigram_unknown_id(self.tokenizer.pipeline), *self._engine.table.stripping}
+        if not from_text.isdisjoint(encoded["input_ids"]):
             return encoded.tokens()
         return list(map(self._engine.table.spelled_tokens.__getitem__, encoded["input_ids"]))
 

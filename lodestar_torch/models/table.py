@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._jit.lazy import lazy
+from ..text.added import AddedToken
 from .base import Encoder, Spec
 from .decode import Decoder
 
@@ -36,6 +37,11 @@ class TokenTable:
             for i, token in self.spec.added.items()
             if token.normalized
         }
+
+    @lazy
+    def stripping(self) -> dict[int, AddedToken]:
+        """The added tokens that take in whitespace, which transformers then shows as their own."""
+        return {i: token for i, token in self.spec.added.items() if token.lstrip or token.rstrip}
 
     @lazy
     def decoder(self) -> Decoder:

@@ -4,8 +4,8 @@
 Python takes longer than the kernels do, and most of all once a model has emptied the caches.
 
 A *direct call* handles only the ordinary case. For anything else it returns None, and the caller
-goes through `Pipeline.run`, which also raises every error and gives every warning. It keeps the GIL
-throughout, so it can read the caller's own list, and use an idle scratch without taking it.
+goes through `Pipeline.run`, which checks the inputs and gives any warning. A direct call keeps the
+GIL throughout, so it can read the caller's own list, and use an idle scratch without taking it.
 """
 
 import functools
@@ -18,7 +18,7 @@ import torch
 
 from .._jit.arguments import array_address
 from .._jit.compile import entry, inline
-from .._jit.cpython import is_plain_list, is_str, list_items
+from .._jit.cpython import is_plain_list, is_str, list_items, natural_number
 from .._jit.dlpack import ONE_AXIS, new_block, new_tensor
 from .._jit.memory import Int32s, Struct
 from .._jit.objects import (
@@ -74,6 +74,8 @@ class _Call(Struct):
     usual_width: int
     most_positions: int
     # These make the result.
+    count_modes: object
+    is_transforming: object
     from_dlpack: object
     new_array: object
     new_batch: object
@@ -98,6 +100,19 @@ def _plan(direct: _Call, strings: object) -> bool:
     if not 0 <= size * chunks.cost_per_char <= _MOST_WORK:
         return False
     return encode_some(chunks, direct.kernel)[0] == PLANNED
+
+
+@inline
+def _is_traced(direct: _Call) -> bool:
+    """Says whether `make_fx`, `torch.func` or their like is watching the tensors that are made.
+
+    `torch.from_numpy` tells them of a new tensor, and DLPack does not.
+    """
+    modes, transforms = call(direct.count_modes), call(direct.is_transforming)
+    is_traced = natural_number(modes) + natural_number(transforms) > 0
+    release(modes)
+    release(transforms)
+    return is_traced
 
 
 @inline
@@ -131,7 +146,7 @@ def _arrays(direct: _Call, rows: int, width: int) -> object:
 
 @entry
 def _batch(direct: _Call, strings: object) -> object:
-    if not _plan(direct, strings):
+    if (direct.gives_tensors and _is_traced(direct)) or not _plan(direct, strings):
         return nothing()
     chunks = direct.filling.chunks
     rows, longest = chunks.plan.count, chunks.plan.longest
@@ -146,7 +161,7 @@ def _batch(direct: _Call, strings: object) -> object:
 
 @entry
 def _ragged(direct: _Call, strings: object) -> object:
-    if not _plan(direct, strings):
+    if _is_traced(direct) or not _plan(direct, strings):
         return nothing()
     filling, item_size = direct.filling, direct.item_size
     ends, total = filling.chunks.plan.count + 1, filling.chunks.plan.total
@@ -208,7 +223,7 @@ def direct_call(
 ) -> DirectCall:
     """Returns the direct call for a request whose result stays on the CPU."""
     needs_python = request.aligned or request.overflow or request.packed or request.forget
-    has_other_padding = not request.pads if kind == "batch" else kind == "lists" and request.pads
+    has_other_padding = (kind == "batch" and not request.pads) or (kind == "lists" and request.pads)
     if needs_python or has_other_padding or request.layout.is_split or not (kernel and _has_gil()):
         return declined
     direct = _Call(
@@ -224,6 +239,8 @@ def direct_call(
         multiple=min(request.multiple, _MOST_POSITIONS + 1),
         usual_width=min(request.usual_width, _MOST_POSITIONS),
         most_positions=min(request.max_positions, _MOST_POSITIONS),
+        count_modes=torch._C._len_torch_dispatch_stack,
+        is_transforming=torch._C._are_functorch_transforms_active,
         from_dlpack=torch._C._from_dlpack,
         new_array=np.empty,
         new_batch=Batch,

@@ -116,8 +116,12 @@ class Pipeline:
         return self.route(None) if self.matcher == "triton" else ON_CPU
 
     def _direct(self, kind: Kind, shape: Shape, device: Device, /, **keywords: Any) -> DirectCall:
-        request = self.request(shape, **keywords)
-        if self.matcher == "triton" or self.route_for(request, device).device is not CPU:
+        try:
+            request = self.request(shape, **keywords)
+            route = self.route_for(request, device)
+        except (TypeError, ValueError):  # The caller meets it again, once it knows the true shape.
+            return declined
+        if self.matcher == "triton" or route.device is not CPU:
             return declined
         return direct_call(kind, request, self.encoder.kernel, self._idle, self.key)
 
@@ -134,6 +138,8 @@ class Pipeline:
         Without a route, the result is for the CPU, and a GPU is used only if Triton was chosen.
         The Triton route leaves `inputs` without its strings. By default, torch sets `threads`.
         """
+        if torch.compiler.is_dynamo_compiling():  # Dynamo would replace NumPy in all that follows.
+            return torch.compiler.disable(self.run)(inputs, request, route, finish, threads)
         route = route or self._route_to_cpu()
         scratch = self._borrow(inputs, request, route)
         scratch.read(inputs, threads or torch.get_num_threads())

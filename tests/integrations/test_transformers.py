@@ -1,6 +1,7 @@
 """The adapter inside the real libraries, against the real tokenizer's results."""
 
 import pickle
+import random
 
 import datasets
 import numpy as np
@@ -301,3 +302,27 @@ def test_the_rest_of_an_encoding(both):
     ours, theirs = (tok("a b", "unaffable")[0] for tok in both)
     assert ours.words == theirs.word_ids
     assert ours.char_to_token(3, sequence_index=1) == theirs.char_to_token(3, sequence_index=1)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    "name", [UNCASED, "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+)
+def test_a_token_shows_the_whitespace_that_it_strips(name):
+    from lodestar_torch import AutoTokenizer
+
+    folder, rng = hub_folder(name), random.Random(0)
+    ours, theirs = (
+        kind.from_pretrained(folder) for kind in (AutoTokenizer, transformers.AutoTokenizer)
+    )
+    sides = {"<l>": (True, False), "<r>": (False, True), "<b>": (True, True)}
+    for tok in (ours, theirs):
+        tok.add_tokens([
+            transformers.AddedToken(text, lstrip=left, rstrip=right, normalized=False)
+            for text, (left, right) in sides.items()
+        ])  # fmt: skip
+    parts = [*sides, theirs.mask_token, "a", " ", " ", "\n", "\u3000"]
+    for _ in range(300):
+        text, pair = ("".join(rng.choices(parts, k=rng.randint(1, 7))) for _ in range(2))
+        assert ours.tokenize(text) == theirs.tokenize(text)
+        assert ours(text, pair).tokens() == theirs(text, pair).tokens()

@@ -1,6 +1,7 @@
 """Callers' threads, our helper threads, forks and interrupts."""
 
 import _thread
+import gc
 import multiprocessing
 import os
 import random
@@ -17,6 +18,7 @@ import lodestar_torch as lt
 from lodestar_torch._jit import threads
 from lodestar_torch._jit.atomics import fetch_add, give_way, load_acquire
 from lodestar_torch._jit.calls import address_of
+from lodestar_torch._jit.collector import without_collecting
 from lodestar_torch._jit.compile import entry, kernel
 from lodestar_torch._jit.memory import Atomic, Int64s, Struct
 from lodestar_torch._jit.spans import subspan
@@ -252,3 +254,10 @@ def test_ctrl_c_ends_a_long_call_early_and_harms_nothing(monkeypatch):
         tok.count_tokens(["hello " * 100_000] * 1000)
     assert len(calls) == 3
     assert as_lists(tok(TEXTS)) == expected
+
+
+def test_a_child_forked_during_a_load_collects_garbage():
+    with without_collecting():
+        assert not gc.isenabled()
+        assert in_a_forked_child(gc.isenabled)
+    assert gc.isenabled()

@@ -221,3 +221,41 @@ for words in range(1, 200):  # The helper's buffers keep having to grow.
 
 def test_helpers_do_not_wait_for_the_gil_under_tracemalloc():
     subprocess.run([sys.executable, "-c", TRACED], cwd=TESTS, check=True, timeout=120)
+
+
+def test_an_error_counts_the_template_of_a_list_of_pairs():
+    with pytest.raises(ValueError, match="template's 3 special tokens"):
+        small()([("a", "b")], max_length=1)
+
+
+@pytest.mark.parametrize("method", ["__call__", "encode_ragged"])
+def test_a_traced_graph_does_not_change_its_own_constant(method):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    tok = small()
+
+    def ids():
+        result = getattr(tok, method)(TEXTS)
+        return result.ids if method == "encode_ragged" else result.input_ids
+
+    expected = (ids() + 1).tolist()
+    graph = make_fx(lambda x: x + ids().add_(1))(torch.tensor(0))
+    assert graph(torch.tensor(0)).tolist() == graph(torch.tensor(0)).tolist() == expected
+    gradient = torch.func.grad(lambda x: (x * ids().fill_(2)).mean())(torch.tensor(1.0))
+    assert gradient.item() == pytest.approx(2)
+
+
+COMPILED = """
+import torch
+from support import small
+tok = small()
+def lengths(texts):
+    padded, ragged = tok(texts).attention_mask.sum(1), tok.encode_ragged(texts).bounds.diff()
+    return padded + ragged + tok.count_tokens("a")
+for _ in range(3):
+    assert torch.compile(lengths, backend="eager")(["a", "a a"]).tolist() == [7, 9]
+"""
+
+
+def test_kernels_load_inside_torch_compile():
+    subprocess.run([sys.executable, "-c", COMPILED], cwd=TESTS, check=True)
