@@ -36,7 +36,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a 
 @functools.cache
 def _announce_compiling() -> None:
     print(
-        "lodestar_torch: compiling kernels, which takes about 7 seconds, and about 3 for "
+        "lodestar_torch: compiling kernels, which takes about 8 seconds, and up to 5 for "
         "each further kind of model. "
         "`python -m lodestar_torch --compile` does it ahead of time.",
         file=sys.stderr,
