@@ -116,7 +116,8 @@ class Entry(Kernel):
 
     def load(self) -> None:
         """Compiles or loads the entry and those that it calls, unless that has been done."""
-        # Inside `torch.compile`, Dynamo would try to trace the compiler, and fail.
+        # Inside `torch.compile`, Dynamo would try to trace the compiler, and fail. It must leave
+        # its trace even if the entry is loaded, or it would keep an old copy of `self.callable`.
         untraced = getattr(sys.modules.get("torch._dynamo"), "disable", lambda method: method)
         untraced(self._load)()
 

@@ -10,6 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from .cpython import natural_number
 from .internals import cgutils
 from .lowering import OBJECT, POINTER, Code, SpanCode, StructType, i8, i32, i64, primitive
 from .memory import Struct
@@ -91,6 +92,15 @@ def call(code: Code, function: ir.Value, *arguments: ir.Value) -> ir.Value:
     """Calls a function that is written in C. Its exception, if any, is the entry's."""
     ended = *arguments, POINTER(None)
     return new_object(code, "PyObject_CallFunctionObjArgs", function, *ended, fixed=1)
+
+
+@primitive(types.int64)
+def call_for_number(code: Code, function: ir.Value) -> ir.Value:
+    """Calls a C function that takes nothing, and returns its int or bool as a number."""
+    result = call(code, function)
+    number = natural_number(code, result)
+    release(code, result)
+    return number
 
 
 @primitive(types.none)

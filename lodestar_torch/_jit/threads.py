@@ -16,16 +16,9 @@ from collections.abc import Callable
 from .atomics import compare_exchange, fetch_add, give_way, load_acquire, pause, store_release
 from .calls import raise_any, start_thread, try_call
 from .compile import entry, inline, kernel
-from .cpython import (
-    acquire_lock,
-    is_tracing_memory,
-    nanoseconds,
-    natural_number,
-    new_lock,
-    release_lock,
-)
+from .cpython import acquire_lock, is_tracing_memory, nanoseconds, new_lock, release_lock
 from .memory import Atomic, Struct
-from .objects import call, release
+from .objects import call_for_number
 
 MOST_THREADS = 16
 
@@ -105,9 +98,7 @@ def allowed_threads(pool: WorkerPool, wanted: int, most: int) -> int:
     A caller that will keep the GIL while the helpers work passes 0, and gets the pool's limit.
     """
     if wanted > 1 and not most and not is_tracing_memory():
-        limit = call(pool.thread_limit)
-        most = natural_number(limit)
-        release(limit)
+        most = call_for_number(pool.thread_limit)
     return max(1, min(wanted, most, MOST_THREADS))
 
 

@@ -337,16 +337,22 @@ class TransformersTokenizer(TokenizersBackend):
         pads = padding_strategy and padding_strategy != _UNPADDED
         pipeline = self._engine.pipeline(not as_text, self.pad_token_id if pads else None)
         as_tensors = return_tensors == "pt" and pads
+
+        def warn_if_too_long(longest: int) -> None:
+            if longest > self.model_max_length:
+                ids: Any = range(longest)
+                self._eventual_warn_about_too_long_sequence(ids, max_length, verbose)
+
+        def finish(scratch: CallScratch) -> dict[str, Any]:
+            warn_if_too_long(scratch.longest)
+            return output.padded(scratch) if as_tensors else as_lists(scratch)
+
         direct = pipeline.direct("batch" if as_tensors else "lists", inputs.shape, None, **keywords)
         data = direct(inputs.strings)
-        if not data or _width(data["input_ids"]) > self.model_max_length:
-
-            def finish(scratch: CallScratch) -> dict[str, Any]:
-                if scratch.longest > self.model_max_length:
-                    longest: Any = range(scratch.longest)
-                    self._eventual_warn_about_too_long_sequence(longest, max_length, verbose)
-                return output.padded(scratch) if as_tensors else as_lists(scratch)
-
+        if data and not as_tensors:
+            warn_if_too_long(max(map(len, data["input_ids"])))
+        # A tensor that is too wide may be so only by its padding, which needs no warning.
+        elif not data or data["input_ids"].shape[1] > self.model_max_length:
             request = pipeline.request(inputs.shape, **keywords)
             data, keywords = pipeline.run(inputs, request, None, finish), request.keywords
         return_tensors = None if as_tensors else return_tensors
@@ -367,10 +373,6 @@ class TransformersTokenizer(TokenizersBackend):
         result = BatchEncoding(None, encodings, n_sequences=inputs.shape.texts_per_row)
         result.data = data  # the constructor would copy it item by item, in Python
         return result if return_tensors is None else result.convert_to_tensors(return_tensors)
-
-
-def _width(rows: torch.Tensor | list[list[int]]) -> int:
-    return max(map(len, rows)) if isinstance(rows, list) else rows.shape[1]
 
 
 @functools.cache

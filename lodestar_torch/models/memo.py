@@ -113,6 +113,7 @@ def _home_of(first: int, second: int) -> int:
     """Hashes the two halves of a key. AVX2 multiplies only 32-bit numbers in one step."""
     mixed = (first & _LOW) * 0x9E3779B1 + top_bits(first, 32) * 0x85EBCA6B
     mixed += (second & _LOW) * 0xC2B2AE35 + top_bits(second, 32) * 0xA7D4EB2F
+    # All four parts of the key reach the middle bits of the sum, so those pick the slot.
     return mixed >> 19 & (_SLOT << _SLOT_BITS) - _SLOT
 
 

@@ -18,11 +18,12 @@ import torch
 
 from .._jit.arguments import array_address
 from .._jit.compile import entry, inline
-from .._jit.cpython import is_plain_list, is_str, list_items, natural_number
+from .._jit.cpython import is_plain_list, is_str, list_items
 from .._jit.dlpack import ONE_AXIS, new_block, new_tensor
 from .._jit.memory import Int32s, Struct
 from .._jit.objects import (
     call,
+    call_for_number,
     give_attribute,
     give_entry,
     item_of,
@@ -108,11 +109,7 @@ def _is_traced(direct: _Call) -> bool:
 
     `torch.from_numpy` tells them of a new tensor, and DLPack does not.
     """
-    modes, transforms = call(direct.count_modes), call(direct.is_transforming)
-    is_traced = natural_number(modes) + natural_number(transforms) > 0
-    release(modes)
-    release(transforms)
-    return is_traced
+    return call_for_number(direct.count_modes) + call_for_number(direct.is_transforming) > 0
 
 
 @inline

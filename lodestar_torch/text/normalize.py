@@ -162,10 +162,8 @@ def normalize(
         stop = i + (count if popcount(irregular) > _FEW else regular + 1)
         i, at = i + regular, at + regular
         if item_size(text) == 2 and not aligned:  # Most scripts need only this quicker loop.
-            at, i = (
-                _copy_entries(table, chars_at(start_of(text), len(text), 2), i, stop, out, at),
-                stop,
-            )
+            wide = chars_at(start_of(text), len(text), 2)
+            at, i = _copy_entries(table, wide, i, stop, out, at), stop
         while i < stop:
             code = text[i]
             if aligned:

@@ -1,6 +1,7 @@
 """What the kernel dialect accepts and refuses, and what it needs from Numba."""
 
 import ast
+import ctypes
 import re
 import subprocess
 import sys
@@ -152,9 +153,21 @@ def test_an_entry_calls_another_without_holding_a_copy_of_it():
 
 
 LARGE = np.zeros(1 << 20)
+ABSOLUTE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(abs)
 
 
 def test_code_cannot_hold_an_address_from_this_process():
+    @entry
+    def absolute(number: int) -> int:
+        return ABSOLUTE(number)
+
+    with pytest.raises(TypeError, match="uses a global by its address"):
+        absolute(0)
+
+
+def test_a_global_array_does_not_compile():
+    """Which error it is depends on whether other code has had Numba import its arrays."""
+
     @entry
     def read(index: int) -> float:
         return LARGE[index]

@@ -259,3 +259,17 @@ for _ in range(3):
 
 def test_kernels_load_inside_torch_compile():
     subprocess.run([sys.executable, "-c", COMPILED], cwd=TESTS, check=True)
+
+
+def test_the_adapter_warns_of_a_long_list_without_encoding_it_again(monkeypatch):
+    adapter, warned = small().as_transformers(), []
+    expected = adapter(TEXTS).data
+    adapter.model_max_length = 3
+    monkeypatch.setattr(Pipeline, "run", None)
+    monkeypatch.setattr(
+        type(adapter),
+        "_eventual_warn_about_too_long_sequence",
+        lambda _, ids, *rest: warned.append(len(ids)),
+    )
+    assert adapter(TEXTS).data == expected
+    assert warned == [4]

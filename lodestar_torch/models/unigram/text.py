@@ -274,6 +274,5 @@ def encode(work: Workspace, texts: Texts, first: int, last: int, tokens: Tokens)
         _encode_text(work, text_at(texts, index), limit, tokens)
         append(tokens.bounds, tokens.ids.size)
     shrink(work.lattice)
-    clear(
-        work.edges, work.cursor.keys, work.cursor.homes, work.normalized.text, work.normalized.spans
-    )
+    clear(work.edges, work.normalized.text, work.normalized.spans)
+    clear(work.cursor.keys, work.cursor.homes, work.cursor.gaps)
